@@ -229,3 +229,17 @@ def test_one_unmarked_pass_has_the_kind_and_the_floor_of_its_steps(analyze, name
     assert (one.kind, one.floor_us) == (kind, pytest.approx(step(name).floor_us, rel=0.02))
     (more,) = (each for each in analyze(window(name, 0, 0.5), **options).phases if each.steady)
     assert (more.kind, more.floor_us) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "last"),
+    [
+        ("llama8b-decode.graph.sqlite", 0.4, 0.62),  # the middle of one launch of a graph
+        ("llama8b-decode.compiled.sqlite", 0.1, 0.6),  # the end of one, and the start of the next
+        ("resnet-train.bf16.sqlite", 0.4, 0.62),  # blocks of a backward pass, which repeat roughly
+    ],
+)
+def test_a_window_with_no_whole_step_claims_none(analyze, name, first, last):
+    report = analyze(window(name, first, last))
+    assert [each.name for each in report.phases if each.steady] == ["capture"]
+    assert "A token takes" not in report.summary.verdict

@@ -94,7 +94,7 @@ def find(device: Device) -> Cuts:
     # An engine launches its graph after preparing it, and in a long run that preparation hides behind the last step.
     if graphs and (not marked or len(graphs) > len(marked) or len(marked) == 1):
         return graphs
-    return marked or _by_repetition(device) or _by_launches(device, periods.by_anchor) or whole
+    return marked or _by_repetition(device) or _by_anchor(device) or whole
 
 
 def _by_repetition(device: Device) -> Cuts | None:
@@ -105,6 +105,16 @@ def _by_repetition(device: Device) -> Cuts | None:
     sizes = np.diff(updates.edges)
     alike = np.abs(sizes - sizes[-1]) <= _ROUTING_VARIES * sizes[-1]
     return updates if alike.sum() > len(exact) else exact
+
+
+def _by_anchor(device: Device) -> Cuts | None:
+    """A network's blocks also repeat roughly. So where there is one, most repeats need an end of it, or a wait."""
+    cuts = _by_launches(device, periods.by_anchor)
+    if not cuts or not device.kernels_that(lambda kind: kind.family in ("attention", "convolution")).any():
+        return cuts
+    ends = device.kernels[device.kernels_that(lambda kind: _ends_a_model(kind) or kind.operation == "sampler")]
+    with_an_end = np.count_nonzero(np.diff(np.searchsorted(ends, cuts.edges)))
+    return cuts if with_an_end >= _MOST_REPEATS * len(cuts) or _waits(device, cuts) else None
 
 
 def _at_kernels(device: Device, cuts: list[int], source: StepSource) -> Cuts | None:
@@ -200,6 +210,10 @@ def _by_graphs(events: pd.DataFrame) -> Cuts | None:
     )
     main = launches[launches["size"] == launches.groupby("size")["busy"].sum().idxmax()]
     if main["busy"].sum() < _GRAPHS_HOLD * events["exclusive_ns"].to_numpy()[int(main["first"].min()) :].sum():
+        return None
+    # A lone launch at an edge, from a call before the capture began, may be any part of a graph.
+    first, last = main.iloc[0][["first", "last"]].astype(int)
+    if len(main) == 1 and events["thread"].iat[first] == NO_ID and (first == 0 or last == len(events) - 1):
         return None
     return Cuts(np.append(np.sort(main["first"].to_numpy()), main["last"].max() + 1), StepMarker("graph"))
 
