@@ -1,6 +1,7 @@
 """The least time for an amount of work: bytes and FLOPs at the rates that the best known kernels attain.
 
-A kernel's floor is `LAUNCH_NS + max(dram_ns(...), arithmetic_ns(...))`. The rates are in data/attainable.toml.
+A kernel's floor is `launch_ns(gpu) + max(dram_ns(...), arithmetic_ns(...))`. The rates are in data/attainable.toml,
+or in the user's own calibration.
 """
 
 import math
@@ -11,7 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
+from profadvisor.floors import calibration
 from profadvisor.hardware.gpus import Gpu
+from profadvisor.schema.reference_run import Ceilings
 from profadvisor.support import tomlfile
 
 PATH = tomlfile.DATA / "attainable.toml"
@@ -88,6 +91,10 @@ def table() -> Table:
     return tomlfile.check(Table, tomlfile.load(PATH), PATH)
 
 
+def launch_ns(gpu: Gpu) -> float:
+    return calibration.launch_ns(gpu.timed) if gpu.timed and gpu.timed.streams else LAUNCH_NS
+
+
 def dram_share(gpu: Gpu) -> float:
     """The share of the peak bandwidth that the best kernels draw."""
     if gpu.is_calibrated:
@@ -153,6 +160,24 @@ def attention_factor(
     )
 
 
+def _timed_attention(
+    gpu: Gpu, timed: Ceilings, head_dim: ArrayLike, causal: ArrayLike, keys: ArrayLike, backward: ArrayLike
+) -> Any:
+    """The calibration's rate, with the table's factors for what it did not time."""
+    factors, launch = table().attention, launch_ns(gpu)
+    of_head_dim = factors.head_dim.factor_at(gpu, head_dim)
+    for size in {each.head_dim for each in timed.attention if not each.causal} - {calibration.HEAD_DIM}:
+        measured = calibration.attention_ratio(timed, size, False, launch)
+        of_head_dim = np.where(np.asarray(head_dim) == size, measured, of_head_dim)
+    of_mask = calibration.attention_ratio(timed, calibration.HEAD_DIM, True, launch)
+    return (
+        calibration.attention_flops_per_second(timed, np.asarray(keys, float) / np.where(causal, 2, 1), launch)
+        * of_head_dim
+        * np.where(causal, factors.causal.factor if math.isnan(of_mask) else of_mask, 1)
+        * np.where(backward, factors.backward.factor, 1)
+    )
+
+
 def arithmetic_ns(
     gpu: Gpu,
     flops: Amount,
@@ -166,7 +191,12 @@ def arithmetic_ns(
 ) -> Amount:
     """The least time for these FLOPs; NaN if the peak is unknown. Causal attention's FLOPs count the unmasked half."""
     rate: Any = flops_per_second(gpu, precision, operator)
-    if operator == "attention":
+    timed = gpu.timed if precision in ("fp16", "bf16") else None
+    if operator == "attention" and timed and calibration.unmasked_attention(timed):
+        rate = np.fmin(_timed_attention(gpu, timed, head_dim, causal, keys, backward), gpu.highest_peak(precision))
+    elif operator == "attention":
         rate = rate * attention_factor(gpu, head_dim, causal, keys, backward)
+    elif operator == "gemm" and timed and timed.gemms:
+        rate = np.fmin(calibration.gemm_flops_per_second(timed, flops, launch_ns(gpu)), gpu.highest_peak(precision))
     least_ns: Amount = 1e9 * flops / rate
     return least_ns

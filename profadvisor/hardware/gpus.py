@@ -12,6 +12,7 @@ from profadvisor.hardware.catalogue import Architecture, Product
 from profadvisor.hardware.evidence import Evidence
 from profadvisor.readers.profile import Device, Profile
 from profadvisor.schema.notices import Notice
+from profadvisor.schema.reference_run import Ceilings
 from profadvisor.support.wording import suggestion
 
 Row = dict[str, Any]
@@ -52,6 +53,7 @@ class Gpu:
     fits: tuple[Product, ...] = ()  # every product that it may be; none if it is not in the table
     rated_mhz: float = math.nan
     is_calibrated: bool = False  # whether `attainable_dram_pct` and `best_gemm_share` were measured on it
+    timed: Ceilings | None = None  # the calibration, with its kernels by size and shape
 
     def peak(self, precision: str) -> float:
         """Dense FLOP/s. BF16 runs at the rate of FP16.

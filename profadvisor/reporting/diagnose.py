@@ -1,6 +1,6 @@
 """From profiles to a report."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from profadvisor.engine import explain, hits, passes
 from profadvisor.engine.hits import Hit
@@ -8,7 +8,7 @@ from profadvisor.engine.rulebook import Rule
 from profadvisor.execution import program
 from profadvisor.execution.build import build
 from profadvisor.execution.table import Execution
-from profadvisor.floors import setting, work, workloads
+from profadvisor.floors import calibration, setting, work, workloads
 from profadvisor.floors.setting import Given
 from profadvisor.hardware import gpus
 from profadvisor.naming.families import Classifier
@@ -16,7 +16,7 @@ from profadvisor.operators import shapes
 from profadvisor.operators.base import Shape
 from profadvisor.planning import plan
 from profadvisor.planning.changes import Changes
-from profadvisor.readers.profile import Profile
+from profadvisor.readers.profile import Device, Profile
 from profadvisor.replay.record import record
 from profadvisor.reporting import (
     attention_and_moe,
@@ -49,6 +49,8 @@ from profadvisor.scopes.static import StaticScope
 from profadvisor.scopes.static.scope import of_files
 from profadvisor.scopes.timeline import TimelineScope
 from profadvisor.support import progress
+
+_SAME_MEMORY = 0.1  # of the bandwidth; the next product with the same chip differs by more
 
 
 @dataclass(frozen=True)
@@ -205,8 +207,13 @@ def _calibrated(gpu: gpus.Gpu, run: ReferenceRun | None, notices: list[Notice]) 
     """The GPU with what it was measured to attain, and the least that a launch costs its host."""
     if not run:
         return gpu, 0
-    if gpu.cc in (None, run.machine.cc) and not abs(gpu.sms - run.machine.sms) > 0:
-        return gpus.calibrated(gpu, run.ceilings.dram_gbps, run.ceilings.fp16_tflops), 1e3 * run.ceilings.launch_us
+    machine, timed = run.machine, run.ceilings
+    # An H100 and an H200 differ only in their memory.
+    own_gbps = gpus.of_device(Device(machine.gpu, machine.cc, machine.sms)).dram_gbps
+    other_memory = abs(gpu.dram_gbps - own_gbps) > _SAME_MEMORY * own_gbps
+    if gpu.cc in (None, machine.cc) and not abs(gpu.sms - machine.sms) > 0 and not other_memory:
+        measured = gpus.calibrated(gpu, calibration.streaming_gbps(timed), timed.fp16_tflops)
+        return replace(measured, timed=timed), 1e3 * timed.launch_us
     notices.append(
         Notice(text=f"The calibration is from another GPU ({run.machine.gpu}), so its ceilings are not used.")
     )

@@ -26,10 +26,33 @@ class Machine(Part):
     triton: str
 
 
+class StreamTime(Part):
+    bytes: _Rate = Field(description="Read and written by one launch.")
+    time_us: _Rate
+
+
+class GemmTime(Part):
+    m: _Rate
+    n: _Rate
+    k: _Rate
+    time_us: _Rate
+
+
+class AttentionTime(Part):
+    head_dim: _Rate
+    keys: _Rate
+    causal: bool
+    flops: _Rate
+    time_us: _Rate
+
+
 class Ceilings(Part):
     dram_gbps: _Rate = Field(description="A large copy, counting what is read and what is written.")
     fp16_tflops: _Rate = Field(description="A large FP16 matrix product.")
     launch_us: _Rate = Field(description="The host's time for one small PyTorch operator.")
+    streams: list[StreamTime] = Field(default=[], description="Elementwise kernels by size, with no input in L2.")
+    gemms: list[GemmTime] = Field(default=[], description="The library's FP16 products by shape.")
+    attention: list[AttentionTime] = Field(default=[], description="The best FP16 forward kernel by shape.")
 
 
 class Form(Part):

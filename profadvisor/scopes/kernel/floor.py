@@ -3,7 +3,6 @@
 import numpy as np
 
 from profadvisor.floors import attainable
-from profadvisor.floors.attainable import LAUNCH_NS
 from profadvisor.hardware import priors
 from profadvisor.scopes.kernel import loads, tensor_pipe
 from profadvisor.scopes.kernel.arithmetic import (
@@ -180,13 +179,13 @@ def floor_us(k: KernelScope) -> Floats:
     parts = _parts(k)
     work = highest(*parts.values())
     shown = known(parts["dram"]) | (work > 0)
-    return where(shown, np.minimum(k.counter("duration_ns"), LAUNCH_NS + work) / 1e3)
+    return where(shown, np.minimum(k.counter("duration_ns"), attainable.launch_ns(k.gpu) + work) / 1e3)
 
 
 @KERNEL.text("its floor is set by {}")
 def floor_set_by(k: KernelScope) -> Texts:
     """dram, tensor, fp32, fp64, special-function, or launch if the work takes less than that."""
-    parts = _parts(k) | {"launch": k.constant(LAUNCH_NS)}
+    parts = _parts(k) | {"launch": k.constant(attainable.launch_ns(k.gpu))}
     names = np.array(list(parts))[np.nan_to_num(list(parts.values())).argmax(axis=0)]
     return np.where(known(floor_us(k)), names, "")
 
@@ -239,7 +238,7 @@ def _uncounted(k: KernelScope) -> dict[str, Floats]:
 @KERNEL.number("us", "its floor is at most {}")
 def highest_floor_us(k: KernelScope) -> Floats:
     """The floor if all that the profile leaves open is work that has to be done."""
-    most = np.minimum(k.counter("duration_ns"), LAUNCH_NS + highest(*_uncounted(k).values())) / 1e3
+    most = np.minimum(k.counter("duration_ns"), attainable.launch_ns(k.gpu) + highest(*_uncounted(k).values())) / 1e3
     return np.fmax(floor_us(k), most)
 
 
@@ -260,7 +259,7 @@ def floor_distance(k: KernelScope) -> Floats:
 
 def distance_at_same_traffic(k: KernelScope) -> Floats:
     """How far a fix can get that leaves any rereads as they are."""
-    with_rereads_ns = LAUNCH_NS + _dram_ns(k, useful_dram_bytes(k))
+    with_rereads_ns = attainable.launch_ns(k.gpu) + _dram_ns(k, useful_dram_bytes(k))
     return np.asarray(
         np.minimum(floor_distance(k), first(k.counter("duration_ns") / with_rereads_ns, floor_distance(k)))
     )

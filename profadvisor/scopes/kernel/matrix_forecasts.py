@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from profadvisor.floors.attainable import LAUNCH_NS, arithmetic_ns, dram_ns
+from profadvisor.floors.attainable import arithmetic_ns, dram_ns, launch_ns
 from profadvisor.hardware import priors
 from profadvisor.scopes.gain import Gain, gain
 from profadvisor.scopes.kernel.arithmetic import fp32_flops, half_flops, tensor_flops
@@ -60,7 +60,7 @@ def use_tensor_cores(k: KernelScope) -> Gain:
     flops = first(counted, where(share_of_peak > 0, share_of_peak * k.gpu.highest_peak("fp32") * duration / 1e9))
     arithmetic = np.where(on_halves, arithmetic_ns(k.gpu, flops, "fp16"), arithmetic_ns(k.gpu, flops, precision))
     memory = dram_ns(k.gpu, least_dram_bytes(k))
-    at_floor = duration / (LAUNCH_NS + np.maximum(arithmetic, first(memory, 0)))
+    at_floor = duration / (launch_ns(k.gpu) + np.maximum(arithmetic, first(memory, 0)))
     held_by = np.where(memory > arithmetic, RESOURCES["dram"], RESOURCES["tensor"])
     # Code of one's own gets about half as far as a library.
     found = gain(at_floor / _LIBRARY_DISTANCE, known(fp32_load(k)), wide=stack(k) != "library", held_by=held_by)
