@@ -32,7 +32,8 @@ def test_the_expected_rule_comes_first(diagnosed, entry):
 
 def test_the_median_forecast_is_near_the_measured_gain(diagnosed):
     ratios = [case.forecast.expected / RECORDED[name].gain for name, case in diagnosed.items()]
-    assert median(max(ratio, 1 / ratio) for ratio in ratios) < 1.2
+    assert median(max(ratio, 1 / ratio) for ratio in ratios) < 1.15
+    assert max(max(ratio, 1 / ratio) for ratio in ratios) < 2
 
 
 def test_a_rule_that_names_a_proof_is_what_that_case_proves():
@@ -57,6 +58,22 @@ def test_a_calibration_of_format_1_gives_its_own_proofs_and_ceilings(save):
     usual = finding(report_of("scale-matrix.before.raw.csv"), "uncoalesced-global")
     assert own.proof.speedup == 3.25
     assert own.speedup.expected < 0.7 * usual.speedup.expected
+
+
+def test_a_calibration_from_the_same_chip_with_other_memory_is_not_used(save):
+    run = json.loads(unpacked("saved/calibration.v1.json"))
+    run["machine"]["gpu"], run["ceilings"]["dram_gbps"] = "NVIDIA H200", 4300
+    folder = save(json.dumps(run), "results.json").parent
+    report = profadvisor.analyze(fixture("scale-matrix.before.raw.csv"), calibration=folder)
+    assert "another GPU (NVIDIA H200)" in " ".join(report.warnings)
+    assert report.summary.floor_us == report_of("scale-matrix.before.raw.csv").summary.floor_us
+
+
+def test_attention_whose_stated_shape_has_one_query_is_decode_among_copies_too():
+    report = api.analyze_as_shipped(fixture("reference/timeline.sqlite"), range="slow kv-cache-copy")
+    assert {kernel.regime for kernel in report.kernels if "flash" in kernel.name} == {"memory"}
+    assert flaws(report) == ["kv-cache-copy"]
+    assert "stop repeating its heads" in report.plan[0].action
 
 
 def test_attention_that_is_built_anew_for_each_token():

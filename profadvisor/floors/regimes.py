@@ -19,7 +19,7 @@ _EXPLAINS = 0.3  # of a site's time: bytes or FLOPs that need this much at the b
 _SAMPLED_BUSY, _SAMPLED_HEAVY, _SAMPLED_ISSUE = 25, 50, 50  # %
 
 
-def by_kind(execution: Execution, sites: Sites) -> Texts:
+def by_kind(execution: Execution, sites: Sites, stated_decode: Mask) -> Texts:
     """The limiter that kernels of this kind, length and place usually have."""
     family = np.array([kind.family for kind in sites.kind], dtype=object)
     narrow = np.array(["skinny" in kind.traits for kind in sites.kind], dtype=bool)
@@ -40,7 +40,7 @@ def by_kind(execution: Execution, sites: Sites) -> Texts:
         (~(sites.duration_ns > 0), ""),
         (family == "communication", "communication"),
         (sites.duration_ns < _MOSTLY_RAMP_NS * sites.launches, "launch"),
-        (sites.multiplies & (narrow | for_decode | decodes | on_scores), "dram"),
+        (sites.multiplies & (narrow | for_decode | decodes | stated_decode | on_scores), "dram"),
         (sites.multiplies & (either | brief), ""),
         (sites.multiplies, "arithmetic"),
         (np.isin(family, _STREAMING) | helps | (family == "moe-routing"), "dram"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from profadvisor.execution.roles import Role, Stage
 from profadvisor.execution.table import Execution
-from profadvisor.floors import attainable, regimes, samples, setting, textbook
+from profadvisor.floors import annotations, attainable, regimes, samples, setting, textbook
 from profadvisor.floors import sites as site_table
 from profadvisor.floors.config import Model
 from profadvisor.floors.samples import Sampled
@@ -83,6 +83,8 @@ class Work:
     recorded: list[Recorded]
     sampled: Sampled | None
     given: Given
+    stated: list[annotations.Stated]
+    stated_decode: Mask  # for each launch
 
 
 class _Draft:
@@ -121,7 +123,10 @@ def find(execution: Execution, gpu: Gpu, given: Given, notices: list[Notice]) ->
         ):
             of_phases[phase] = found
 
-    limiter, basis = regimes.by_kind(execution, sites), np.full(len(sites), "inferred", dtype=object)
+    stated = list(annotations.find(execution, notices))
+    stated_decode = annotations.attends_for_one_token(execution, stated)
+    limiter = regimes.by_kind(execution, sites, stated_decode[sites.first])
+    basis = np.full(len(sites), "inferred", dtype=object)
     modelled = np.where(draft.modelled, regimes.by_work(sites, draft.dram_ns, draft.arithmetic_ns), "")
     sources = [
         (modelled, "modelled"),
@@ -130,7 +135,7 @@ def find(execution: Execution, gpu: Gpu, given: Given, notices: list[Notice]) ->
     for better, name in sources:
         limiter, basis = np.where(better != "", better, limiter), np.where(better != "", name, basis)
     of_sites = SiteWork(draft.dram_ns, draft.floor_ns, limiter.astype(object), basis.astype(object))
-    return Work(sites, site_of_launch, of_sites, of_phases, recorded, sampled, given)
+    return Work(sites, site_of_launch, of_sites, of_phases, recorded, sampled, given, stated, stated_decode)
 
 
 def arithmetic_precision(shape: Shape, ran: str | None) -> str:

@@ -7,17 +7,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
-from profadvisor import annotate
 from profadvisor.errors import InputError
-from profadvisor.execution import idle
-from profadvisor.execution.events import inside
 from profadvisor.execution.patterns.fusable import Runs
 from profadvisor.execution.patterns.moe import ROLES
 from profadvisor.execution.roles import Role
 from profadvisor.execution.table import Execution, PhaseName, inference_phase
 from profadvisor.floors import setting
+from profadvisor.floors.annotations import KINDS
 from profadvisor.floors.setting import Given
 from profadvisor.floors.work import Work
 from profadvisor.hardware.gpus import Gpu
@@ -30,11 +27,10 @@ from profadvisor.schema.notices import Notice
 from profadvisor.schema.report import Regime, Workload
 from profadvisor.support import wording
 from profadvisor.support.arrays import Array, spanned
-from profadvisor.support.table import Floats, Ints, Table
+from profadvisor.support.table import Floats, Ints, Mask, Table
 
 _BUSY = 40  # % of a ceiling, from which it explains the time
 _ABOVE_PEAK = 105  # %; boards run a little above their rated clock
-_KINDS: tuple[Literal["attention", "moe", "gemm"], ...] = ("attention", "moe", "gemm")  # that a report lists
 _MAIN_KERNELS = 0.8  # of a call's time
 _OVERLAPPED = 0.7  # exclusive time over duration; with less, its kernels ran beside others
 _OTHER_SIZE = 3  # calls whose times differ by this factor are not of one shape
@@ -67,6 +63,7 @@ class Rates(Table):
 class Modelled:
     call: Ints  # for each launch, the row of `rates` that describes it, or -1
     rates: Rates
+    decodes: Mask  # the launches of attention whose stated shape has one query
 
 
 def model(
@@ -77,7 +74,7 @@ def model(
     described = np.full(len(launches), -1, dtype=np.int32)
     calls = [
         *_of_operators(execution, work),
-        *_of_annotations(execution, notices),
+        *(Call(shape, "annotation", rows, count) for shape, rows, count in work.stated),
         *(_of_option(execution, runs, shape) for shape in given),
     ]
     durations = launches.duration_ns
@@ -101,47 +98,20 @@ def model(
     if found and math.isnan(gpu.dram_gbps):
         notices.append(Notice(text="The GPU is not known, so shapes give rates but no regime. Name it with --gpu."))
     found.sort(key=lambda each: (each.origin == "operator", -each.calls * (each.time_us or 0)))
-    return found[:_LISTED], Modelled(described, Rates(**figures))
-
-
-def _grouped(
-    execution: Execution, spans: pd.DataFrame, keys: list[str], by_thread: bool
-) -> Iterator[tuple[list[str], Array, int]]:
-    """For each distinct value of `keys`: the steady launches issued inside such spans, and how many spans those are."""
-    launches = execution.launches
-    if spans.empty or not execution.is_timeline:
-        return
-    issued = launches.frame(slice(None), "process", "thread", "issued_ns")
-    spans_of = np.where(launches.steady, inside(issued, spans, by_thread), -1)
-    rows = np.flatnonzero(spans_of >= 0)
-    held = spans[keys].iloc[spans_of[rows]]
-    for places in held.groupby(keys, observed=True).indices.values():
-        yield [str(value) for value in held.iloc[places[0]]], rows[places], len(np.unique(spans_of[rows[places]]))
+    return found[:_LISTED], Modelled(described, Rates(**figures), work.stated_decode)
 
 
 def _of_operators(execution: Execution, work: Work) -> Iterator[Call]:
     """The same shape is one call, whatever the phase or the operator that it came from."""
     groups = defaultdict(list)
     for place, each in enumerate(work.recorded):
-        if each.shape.kind in _KINDS and execution.phases.steady[each.phase]:
+        if each.shape.kind in KINDS and execution.phases.steady[each.phase]:
             groups[each.shape].append(place)
     call = work.sites.call[work.site_of_launch]
     order = np.argsort(call, kind="stable") if groups else call
     for shape, places in groups.items():
         rows = spanned(*(np.searchsorted(call, places, side, order) for side in ("left", "right")))
         yield Call(shape, "operator", order[rows], sum(work.recorded[place].count for place in places))
-
-
-def _of_annotations(execution: Execution, notices: list[Notice]) -> Iterator[Call]:
-    for (name,), rows, count in _grouped(
-        execution, idle.named(execution.profile.ranges, annotate.PREFIX), ["name"], by_thread=False
-    ):
-        kind, _, text = name.removeprefix(annotate.PREFIX).partition(" ")
-        try:
-            shape = shapes.parse(kind, text, f"the range {wording.clipped(name, 60)!r}", among=_KINDS)
-            yield Call(shape, "annotation", rows, count)
-        except InputError as error:
-            notices.append(Notice(text=f"Left out {error}"))
 
 
 def _of_option(execution: Execution, runs: Runs, shape: Shape) -> Call:
@@ -282,7 +252,7 @@ def _rate(execution: Execution, call: Call, gpu: Gpu) -> Workload:
     )
     moe = shape if isinstance(shape, MoeShape) else None
     return Workload(
-        kind=next(kind for kind in _KINDS if kind == shape.kind),
+        kind=next(kind for kind in KINDS if kind == shape.kind),
         shape=str(shape),
         origin=call.origin,
         phase=inference_phase(phases[0]) if len(phases) == 1 else None,

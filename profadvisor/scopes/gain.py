@@ -55,6 +55,7 @@ class Gain:
     changes: Change | None = None  # such a fix may go below the floor, which is for the work as it is
     replaces_kernel: bool = False  # it is forecast from the work, so it does not add to the gains of other fixes
     edit: Edit | None = None  # of a fix to a whole phase
+    next_kept: Floats | None = None  # of the time of the launch after a run, where the fix shortens that too
 
     def at(self, row: int) -> Estimate:
         return Estimate(float(self.low[row]), float(self.expected[row]), float(self.high[row]))

@@ -44,6 +44,12 @@ def attention_phase(k: KernelScope) -> Texts:
     return np.array([kind.attention_phase or "unnamed" for kind in k.table.kind], dtype=object)
 
 
+@KERNEL.flag("it has one block for each SM", "its blocks are not one for each SM")
+def persistent(k: KernelScope) -> Flag:
+    """Such a block usually stays on its SM, and loops over tiles."""
+    return below(np.abs(blocks(k) - k.gpu.sms), 1)
+
+
 @KERNEL.number("us", "a launch takes {}")
 def duration_us(k: KernelScope) -> Floats:
     return first(k.table.launch_ns, k.counter("duration_ns")) / 1e3

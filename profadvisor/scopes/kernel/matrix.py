@@ -186,7 +186,7 @@ def in_decode(k: KernelScope) -> Flag:
     return certain(k.table.in_decode)
 
 
-@KERNEL.flag("it streams a KV cache for few queries")
+@KERNEL.flag("it streams a KV cache for few queries", "it is no decode attention")
 def streams_kv_cache(k: KernelScope) -> Flag:
     """Attention that is decode by its name or its step, or that draws more from DRAM than from the tensor cores.
     Neither counts if the caches serve most of its reads.

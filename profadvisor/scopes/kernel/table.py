@@ -90,7 +90,7 @@ def tabulate(execution: Execution, runs: Runs, modelled: Modelled, stack: Stack 
         total_ns=where(timed_calls > 0, total),
         exclusive_ns=where(timed_calls > 0, sums(group, launches.exclusive_ns, size)),
         launch_ns=ratio(total, timed_calls),
-        in_decode=mostly(execution.in_phase(PhaseName.DECODE)),
+        in_decode=mostly(execution.in_phase(PhaseName.DECODE) | modelled.decodes),
         in_expert_role=mostly(runs.layers.roles == ROLES.index("experts")),
         weights=pace.weights(execution, group, size),
         work=Rates(**{name: mean_over_calls(figures) for name, figures in modelled.rates.columns().items()}),

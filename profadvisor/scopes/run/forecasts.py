@@ -1,5 +1,7 @@
 """Fusion keeps the first read and the last write, or the matrix work."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from profadvisor.hardware import priors
@@ -30,6 +32,7 @@ _NORM_LAUNCHES = 1 / 3  # of the run: a convolution has two conversions for each
 # Of the time of attention over the expanded cache. With 16 heads the latent vectors are a ninth of its bytes. With 128
 # they are far less, but then arithmetic sets the pace.
 _LATENT_ATTENTION = 0.2
+_ATTENTION_START_NS = 10_000  # decode attention over a short cache takes about this long
 _WIDENING_GEMM = {"few rows": 0.65, "many rows": 1.1}  # its time over that of the GEMM on wide weights
 
 
@@ -106,6 +109,14 @@ def group_gemms(r: RunScope) -> Gain:
 def drop_copies(r: RunScope) -> Gain:
     """The copies go; one small launch is left to write or index in place."""
     return _becomes(r, r.constant(0), r.constant(0), 1)
+
+
+@RUN.forecast
+def drop_cache_copies(r: RunScope) -> Gain:
+    """The copies go. If they repeated the heads, attention then only reads what a concatenation reads and writes."""
+    table = r.table
+    attention_ns = table.concatenating_ns / 2 + _ATTENTION_START_NS * table.occurrences
+    return replace(drop_copies(r), next_kept=np.where(table.repeats_heads, np.fmin(1, attention_ns / table.next_ns), 1))
 
 
 @RUN.forecast

@@ -50,9 +50,11 @@ class RunScope(Scope):
     def edit(self, script: Script, fixes: Sequence[Fix], end: End = "expected") -> Script:
         table, run = self.table, script.of_launches(self._run_of_launch)
         kept, fixed = np.ones(self.size + 1), np.zeros(self.size + 1, dtype=bool)
+        next_kept = np.ones(self.size + 1)
         for row, forecast in fixes:
             kept[row] = min(1, forecast.launches_left[row] * table.occurrences[row] / table.launches[row])
             fixed[row] = True
+            next_kept[row] = 1 if forecast.next_kept is None else forecast.next_kept[row]
         # The copies and memsets that prepare a launch go with it.
         following = np.minimum.accumulate(np.where(script.launch >= 0, np.arange(len(script)), len(script))[::-1])[::-1]
         served = np.append(run, -1)[following]
@@ -62,6 +64,8 @@ class RunScope(Scope):
         script = script.shortened(small_copies, kept[served]).with_launches_scaled(
             kept[np.where(small_copies, served, run)]
         )
+        before = np.where(script.launch > 0, self._run_of_launch[script.launch - 1], -1)
+        script = script.shortened(before != run, next_kept[before])
         off_the_host = inside & np.append(np.isin(table.pattern, _STEERED_BY_HOST), False)[served]
         return replace(script, waits=script.waits & ~off_the_host, work_ns=np.where(off_the_host, 0, script.work_ns))
 

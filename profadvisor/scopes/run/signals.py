@@ -28,6 +28,12 @@ def concatenates(r: RunScope) -> Flag:
     return certain(r.table.concatenates)
 
 
+@RUN.flag("the copies after the concatenation repeat the KV heads")
+def repeats_heads(r: RunScope) -> Flag:
+    """Inferred from their place, between a cache's concatenation and decode attention."""
+    return certain(r.table.repeats_heads)
+
+
 @RUN.number("launches", "one pass takes {} launches")
 def run_launches(r: RunScope) -> Floats:
     return r.table.launches / r.table.occurrences

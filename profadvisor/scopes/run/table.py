@@ -55,6 +55,8 @@ class RunTable(Table):
     gemm_filled_ns: Floats  # the GEMMs' time, times the share of SMs that they occupy
     gemms_stay: Mask  # its GEMMs have few rows or run off the tensor cores, so fusing does not speed them up
     next_ns: Floats  # of the launch that follows
+    concatenating_ns: Floats
+    repeats_heads: Mask  # it concatenates a cache and then copies it, for the decode attention that follows
     weights: pace.Weights
 
 
@@ -92,6 +94,9 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     slow_gemms = (k.table.has_trait("skinny") | uses_tensor_cores(k).false)[kernel]
     # Where operations are not counted, the floor may be far too low to promise anything by.
     floors_us = np.where(known(k.counter("ffma")), floor_us(k), highest_floor_us(k))
+    concatenating = (k.table.operation == "concatenate")[kernel]
+    following = launches.kernel[np.minimum(rows[closes] + 1, len(launches) - 1)]
+    copies_for_decode = (k.table.in_decode & (k.table.family == "attention"))[following] & ~concatenating[closes]
     first_occurrences = [rows[opens[at] : closes[at] + 1] for at in first_rows(run[opens])]
     return RunTable(
         pattern=np.array(runs.patterns, dtype=object),
@@ -111,7 +116,7 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
         updates_with_adam=total(hinted("Adam")) > 0,
         narrowing_ns=each_occurrence(_NARROWING * at_peak[opens]),
         masked=total((k.table.operation == "mask")[kernel]) > 0,
-        concatenates=total((k.table.operation == "concatenate")[kernel]) > 0,
+        concatenates=total(concatenating) > 0,
         carried_ns=total(_carried_ns(execution)[rows]),
         tensor_busy_ns=over_gemms(own_time * first(tensor_load_bound(k), where(helper, 0))[kernel] / 100),
         gemm_dram_busy_ns=over_gemms(at_peak),
@@ -119,6 +124,8 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
         gemm_filled_ns=over_gemms(time * np.minimum(1, grid_fill(k) / 100)[kernel]),
         gemms_stay=over_gemms(time * slow_gemms) > gemm_ns / 2,
         next_ns=each_occurrence(np.append(launches.duration_ns, np.nan)[rows[closes] + 1]),
+        concatenating_ns=total(time * concatenating),
+        repeats_heads=each_occurrence((concatenating[opens] & copies_for_decode).astype(float)) > 0,
         weights=pace.weights(execution, run, size, rows),
     )
 
