@@ -104,9 +104,8 @@ def undecided(rules: Mapping[str, Rule], scopes: Scopes, found: list[Hit]) -> li
             if not scope or scope.measured != measured or (measured and rule.id in fired):
                 continue
             rows = ~trigger.test(scope).known if scope.size else np.zeros(0, dtype=bool)
-            lacking = {
-                each.signal: rows for each in trigger.when if scope.size and not each.test(scope).known[rows].all()
-            }
+            conditions = trigger.when if rows.any() else []
+            lacking = {each.signal: rows for each in conditions if not each.test(scope).known[rows].all()}
             if needs := scope.needs(lacking):
                 result.append(Undecided(NotEvaluated.of(rule.id, needs), scope, np.flatnonzero(rows).tolist()))
                 break

@@ -1,12 +1,12 @@
 """Rules as TOML files: their format, loading them, and checking their conditions against a scope."""
 
-import operator
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from profadvisor.errors import InputError
@@ -53,6 +53,12 @@ class Condition(tomlfile.Strict):
         return {"above": self.above, "below": self.below, "is": self.equals}[self.comparison]
 
     def test(self, scope: Scope) -> Flag:
+        question = self.signal, self.above, self.below, repr(self.equals), self.or_unknown
+        if question not in scope.tested:
+            scope.tested[question] = self._answer(scope)
+        return scope.tested[question]
+
+    def _answer(self, scope: Scope) -> Flag:
         values = scope.values(self.signal)
         if self.above is not None:
             holds = above(values, self.above)
@@ -79,7 +85,12 @@ class Trigger(tomlfile.Strict):
 
     def test(self, scope: Scope) -> Flag:
         """Unknown where no condition fails, but some cannot be tested."""
-        return reduce(operator.and_, (condition.test(scope) for condition in self.when))
+        holds = self.when[0].test(scope)
+        for condition in self.when[1:]:
+            if np.count_nonzero(holds.false) == scope.size:  # no later condition can change that
+                break
+            holds &= condition.test(scope)
+        return holds
 
 
 def _listed(value: object) -> object:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
@@ -18,6 +19,19 @@ class Remembers(Protocol):
 
 S = TypeVar("S", bound=Remembers)
 V = TypeVar("V", Floats, Flag, Texts)
+T = TypeVar("T")
+
+
+def once(formula: Callable[[S], T]) -> Callable[[S], T]:
+    """Decorates a step that several signals share, so that it too is computed once for each scope."""
+    name = f"{formula.__module__}.{formula.__name__}"
+
+    @wraps(formula)
+    def remembered(scope: S) -> T:
+        result: T = scope.remembered(name, lambda: formula(scope))
+        return result
+
+    return remembered
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ class Scope(ABC):
         self._values: dict[str, Any] = {}
         self._reads: dict[str, dict[str, None]] = {}  # the counters behind each signal, in the order of reading
         self._open: list[dict[str, None]] = []  # those of the signals that are being computed
+        self.tested: dict[Hashable, Flag] = {}  # the answer to each condition of a rule; many rules share one
 
     @property
     def name(self) -> ScopeName:
@@ -53,12 +54,13 @@ class Scope(ABC):
                 self._values[name] = compute()
             finally:
                 self._reads[name] = self._open.pop()
-        self._note(self._reads[name])
+        if self._open:
+            self._open[-1] |= self._reads[name]
         return self._values[name]
 
-    def _note(self, counters: dict[str, None]) -> None:
+    def _note(self, counter: str) -> None:
         if self._open:
-            self._open[-1] |= counters
+            self._open[-1][counter] = None
 
     def values(self, signal: str) -> Array:
         """A signal by its name. A flag is 1, 0 or NaN."""

@@ -68,7 +68,9 @@ def below(values: Floats, limit: Floats | float) -> Flag:
 
 
 def one_of(texts: Texts, *wanted: str) -> Flag:
-    true = np.isin(texts, wanted)
+    true = np.zeros(len(texts), dtype=bool)
+    for text in wanted:  # they are few, and np.isin is slow to start
+        true |= texts == text
     return Flag(true, ~true & (texts != ""))
 
 

@@ -1,6 +1,7 @@
 """A table whose columns are declared, so that a misspelt one is a type error, and which nothing can change."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -24,24 +25,34 @@ class Table:
         for name, column in self.columns().items():
             if len(column) != rows:
                 raise ValueError(f"{type(self).__name__}.{name} has {len(column)} rows, not {rows}")
-            if isinstance(column, np.ndarray):
-                frozen = column.view()
-                frozen.flags.writeable = False
-                object.__setattr__(self, name, frozen)
+            if isinstance(column, np.ndarray) and column.flags.writeable:
+                object.__setattr__(self, name, read_only(column))
+
+    @classmethod
+    @cache
+    def _names(cls) -> tuple[str, ...]:
+        return tuple(each.name for each in fields(cls))
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(getattr(self, self._names()[0]))
 
     def __getitem__(self, rows: Array | slice) -> Self:
         """The table with only these rows, given as positions, a mask or a slice."""
         return replace(self, **{name: column[rows] for name, column in self.columns().items()})
 
     def columns(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: getattr(self, name) for name in self._names()}
 
     def frame(self, rows: Array | slice, *names: str) -> pd.DataFrame:
         """Some rows of some columns for pandas to group."""
         return frame({name: getattr(self, name)[rows] for name in names})
+
+
+def read_only(values: Array) -> Array:
+    """The same values, in a view that cannot be changed."""
+    view = values.view()
+    view.setflags(write=False)
+    return view
 
 
 def filled(value: object, size: int) -> Array:

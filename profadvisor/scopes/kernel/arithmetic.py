@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from profadvisor.scopes.catalogue import once
 from profadvisor.scopes.kernel import tensor_pipe
 from profadvisor.scopes.kernel.launch import sms
 from profadvisor.scopes.kernel.scope import KERNEL, KernelScope
@@ -22,6 +23,7 @@ _STRAY_SHARE, _STRAY_POINTS = 0.15, 0.5
 _HALF_IN_TENSOR_PIPE = 2  # A100 and H100 run FP16 arithmetic there too, and an add counts half but takes as long
 
 
+@once
 def tensor_flops_by_precision(k: KernelScope) -> dict[str, Floats]:
     """Zeros stand only if each path was counted and the pipe agrees. Otherwise the work went where nobody counted."""
     counted = tensor_pipe.operations_by_precision(k)
@@ -32,6 +34,7 @@ def tensor_flops_by_precision(k: KernelScope) -> dict[str, Floats]:
     return {name: where(idle | ~nothing, operations) for name, operations in counted.items()}
 
 
+@once
 def tensor_pipe_multiplies(k: KernelScope) -> Flag:
     """Whether the pipe is busier than the moves and the FP16 arithmetic that also pass through it explain."""
     half_pct = 100 * ratio(half_flops(k), k.counter("duration_ns")) * 1e9 / k.gpu.highest_peak("half")

@@ -4,6 +4,7 @@ import numpy as np
 
 from profadvisor.floors import attainable
 from profadvisor.hardware import priors
+from profadvisor.scopes.catalogue import once
 from profadvisor.scopes.kernel import loads, tensor_pipe
 from profadvisor.scopes.kernel.arithmetic import (
     FLOPS_PER_FMA,
@@ -67,6 +68,7 @@ def _at_load(k: KernelScope, load_pct: Floats, precision: str, operator: str) ->
     return np.asarray(k.counter("duration_ns") * load_pct / 100 / share)
 
 
+@once
 def tensor_ns(k: KernelScope) -> Floats:
     """By the operations or by the pipe's load, whichever is less: each misses some faster way to do the work."""
 
@@ -85,18 +87,21 @@ def tensor_ns(k: KernelScope) -> Floats:
     return np.where(uses_tensor_cores(k).false | streams_kv_cache(k).true, 0, least)
 
 
+@once
 def _pads_rows(k: KernelScope) -> Mask:
     """A GEMM whose blocks load next to nothing but their own weights: most rows of its tile are masked."""
     by_warps = ~(k.counter("tma_load_bytes") > 0)  # TMA may send one tile to several blocks
     return np.asarray(np.isin(family(k), ("gemm", "moe-experts")) & by_warps & (l2_reuse(k) < _ONLY_WEIGHTS))
 
 
+@once
 def _useful_share_of_pipe(k: KernelScope) -> Floats:
     """Warp-level mma keeps the pipe of a later chip busy at a part of its rate."""
     prior = "warp_mma_share_of_peak" if "wgmma" in k.gpu.features else "warp_mma_share_of_blackwell_peak"
     return np.where(legacy_mma(k).true | _may_be_warp_mma(k), priors.value(prior), 1)
 
 
+@once
 def _may_be_warp_mma(k: KernelScope) -> Mask:
     """Where a page does not say which instructions a hand-written kernel has. Triton picks the newer by itself."""
     issues_enough = ~(tensor_pipe.load_pct(k) > _WARP_MMA_CYCLES * issue_load(k))
@@ -130,6 +135,7 @@ def _fp32_ns(k: KernelScope) -> Floats:
     return np.where(matrix_work(k).true | tiled_product(k).true, as_operator("gemm"), as_operator("other"))
 
 
+@once
 def _all_fp64_ns(k: KernelScope) -> Floats:
     slots = FLOPS_PER_FMA * (k.counter("dfma") + first(k.counter("dadd"), 0) + first(k.counter("dmul"), 0))
     printed = fp64_flops(k) * _slots_for_each_flop(k.counter("fp64_unfused_pct"))
@@ -156,13 +162,9 @@ def _dram_ns(k: KernelScope, size: Floats) -> Floats:
     return first(by_load * first(kept, 1), attainable.dram_ns(k.gpu, size))
 
 
+@once
 def _parts(k: KernelScope) -> dict[str, Floats]:
     """The least time at each resource that can set a floor."""
-    parts: dict[str, Floats] = k.remembered("parts of the floor", lambda: _computed_parts(k))
-    return parts
-
-
-def _computed_parts(k: KernelScope) -> dict[str, Floats]:
     with np.errstate(all="ignore"):
         return {
             "dram": _dram_ns(k, least_dram_bytes(k)),
@@ -207,6 +209,7 @@ def floor_basis(k: KernelScope) -> Texts:
     return np.where(set_by == "", "", np.where(counted, "measured", "inferred"))
 
 
+@once
 def _uncounted(k: KernelScope) -> dict[str, Floats]:
     """The most time that work could take which the floor leaves out, by what keeps it out."""
     duration, parts = k.counter("duration_ns"), _parts(k)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from profadvisor.hardware.gpus import Gpu
+from profadvisor.scopes.catalogue import once
 from profadvisor.scopes.kernel import tensor_pipe
 from profadvisor.scopes.kernel.arithmetic import fp32_share_of_peak, fp64_flops
 from profadvisor.scopes.kernel.launch import shared_bytes, sms
@@ -153,6 +154,7 @@ def attainable(gpu: Gpu, resource: str) -> float:
     return gpu.attainable_dram_pct if resource == "dram" else _ATTAINABLE[resource]
 
 
+@once
 def loads(k: KernelScope) -> dict[str, Floats]:
     """Each resource in percent of its peak. `sm` and `caches` are ncu's maxima, where their parts are missing."""
     memory = {"dram": dram_load(k), "l2": l2_load(k), "l1": l1_load(k)}

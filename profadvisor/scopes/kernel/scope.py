@@ -1,7 +1,8 @@
 """Kernels with their counters, and what a fix to one of them saves."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from profadvisor.scopes.gain import End, Estimate, Fix, Gain, gains_by_row
 from profadvisor.scopes.kernel.table import Kernels
 from profadvisor.scopes.scope import Saving, Scope
 from profadvisor.scopes.values import Floats, Mask, first, where
+from profadvisor.support.table import read_only
 from profadvisor.support.wording import suggestion
 
 KERNEL: Catalogue["KernelScope"] = Catalogue("kernel")
@@ -34,6 +36,11 @@ _OF_THE_LAUNCH = (
 _MATTERS = 0.05  # of the kernel time: a rule that is undecided for less is not worth another capture
 
 
+@cache
+def _request(counter: str, cc: str | None) -> str | None:
+    return METRICS[counter].request(cc)
+
+
 class KernelScope(Scope):
     catalogue = KERNEL
 
@@ -43,12 +50,18 @@ class KernelScope(Scope):
         super().__init__(len(table), gpu)
         self.table, self.execution = table, execution
         self._counters, self._files = counters, files
+        self._usable: dict[str, Floats] = {}  # the counters that were asked for so far
 
     def counter(self, name: str) -> Floats:
         """A counter of hardware/metrics.py, which is unknown where it was not collected."""
+        if name not in self._usable:
+            self._usable[name] = read_only(self._usable_values(name))
+        self._note(name)
+        return self._usable[name]
+
+    def _usable_values(self, name: str) -> Floats:
         if name not in METRICS:
             raise KeyError(f"No counter is called {name!r}.{suggestion(name, METRICS)}")
-        self._note({name: None})
         if name not in self._counters:
             return self.constant(np.nan)
         return self._counters[name] if name in _OF_THE_LAUNCH else where(~self.communicates, self._counters[name])
@@ -121,13 +134,18 @@ class KernelScope(Scope):
         if self.shares[rows].sum() < _MATTERS:
             return []
         counters = dict.fromkeys(counter for signal in unknown for counter in self.counters_of(signal))
-        requests = (METRICS[name].request(self.gpu.cc) for name in counters if np.isnan(self.counter(name)[rows]).any())
+        requests = (_request(name, self.gpu.cc) for name in self._unknown_in(rows, list(counters)))
         if asked := [Need(kind="counter", text=request) for request in requests if request]:
             return asked
         if "expert_padding" in unknown:
             shape = Need(kind="option", text="tokens for each expert (--moe counts=...,tile=...)")
             return [shape] if self.table.in_expert_role[rows].any() else []
         return [] if self.gpu.name else [Need(kind="option", text="the GPU's name (--gpu)")]
+
+    def _unknown_in(self, rows: Mask, counters: list[str]) -> list[str]:
+        """Those of the counters that some of these rows lack."""
+        values = np.array([self.counter(name) for name in counters]).reshape(len(counters), self.size)
+        return list(compress(counters, np.isnan(values[:, rows]).any(axis=1).tolist()))
 
     def group(self, row: int) -> Hashable:
         return self.stack([row])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from profadvisor.hardware.catalogue import TENSOR_PATHS
+from profadvisor.scopes.catalogue import once
 from profadvisor.scopes.kernel.scope import KernelScope
 from profadvisor.scopes.values import Floats, Mask, first, highest, known, known_sum
 
@@ -22,13 +23,12 @@ def operations(k: KernelScope, path: str) -> Floats:
     return known_sum(dense, _SPARSE_WORK * sparse)
 
 
+@once
 def operations_by_precision(k: KernelScope) -> dict[str, Floats]:
-    def summed() -> dict[str, Floats]:
-        return {name: known_sum(*(operations(k, path) for path in paths)) for name, paths in TENSOR_PATHS.items()}
-
-    return dict(k.remembered("tensor operations by precision", summed))
+    return {name: known_sum(*(operations(k, path) for path in paths)) for name, paths in TENSOR_PATHS.items()}
 
 
+@once
 def all_paths_counted(k: KernelScope) -> Mask:
     """Where the profile counts each format that the chip multiplies, so that a sum of zero means no work."""
     counters = k.gpu.chip.tensor_counters if k.gpu.chip else ()
@@ -36,6 +36,7 @@ def all_paths_counted(k: KernelScope) -> Mask:
     return np.asarray(np.all([np.ones(k.size, dtype=bool), *counted], axis=0))
 
 
+@once
 def reading_pct(k: KernelScope) -> Floats:
     """The busiest part of the pipe that multiplies, as ncu reports it."""
     return highest(*map(k.counter, ("tensor_pipe_pct", "tensor_integer_pipe_pct", "tensor_fp64_pipe_pct")))
@@ -47,6 +48,7 @@ def counted_pct(k: KernelScope) -> Floats:
     return np.asarray(100 * known_sum(*at_peak_ns) / k.counter("duration_ns"))
 
 
+@once
 def load_pct(k: KernelScope) -> Floats:
     """The same against the rate that this product is sold with, where that is less than the chip's."""
     reading = reading_pct(k)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from profadvisor.floors import attainable
+from profadvisor.scopes.catalogue import once
 from profadvisor.scopes.kernel.launch import blocks, family, sms, stack, waves
 from profadvisor.scopes.kernel.loads import (
     MATRIX_FAMILIES,
@@ -99,6 +100,7 @@ def forward_norm(k: KernelScope) -> Flag:
     return certain((family(k) == "normalization") & (k.table.operation != "several-inputs"))
 
 
+@once
 def _rows_overflow(k: KernelScope) -> Flag:
     """Each block has a row that does not fit its SM, and the rows in work do not fit L2."""
     in_work_bytes = dram_bytes(k) / np.maximum(1, waves(k))
@@ -149,10 +151,12 @@ def may_reread(k: KernelScope) -> Flag:
     return certain((fetches_again & beyond_l2).true & ~np.isin(family(k), MATRIX_FAMILIES) & ~known(l2_reuse(k)))
 
 
+@once
 def _reads_thrice(k: KernelScope) -> Flag:
     return above(_reads_for_each_write(k), _READ_THRICE) & above(dram_bytes(k), _WRITES_SHOW * k.gpu.l2_bytes)
 
 
+@once
 def _bytes_of_fewer_passes(k: KernelScope) -> Floats:
     """Three reads and a write become two and one. Twice as many reads as writes may be four and two, and
     become one each.
@@ -169,6 +173,7 @@ def passes_over_input(k: KernelScope) -> Floats:
     return np.asarray(loaded / k.counter("dram_read_bytes"))
 
 
+@once
 def cached_write_bytes(k: KernelScope) -> Floats:
     """Stores that were still in L2 when the kernel ended, and so are missing from DRAM's count."""
     stored = SECTOR_BYTES * k.counter("global_store_sectors") * (1 - global_sector_waste(k) / 100)
@@ -185,6 +190,7 @@ def most_cached_write_bytes(k: KernelScope) -> Floats:
     return np.where(counted, cached_write_bytes(k), first(most, 0))
 
 
+@once
 def useful_dram_bytes(k: KernelScope) -> Floats:
     """DRAM's traffic without what is known to be waste: spills, unused sectors, refetches and repeated passes."""
     moved = dram_bytes(k)
