@@ -176,6 +176,7 @@ def test_a_details_page_by_column_is_the_same_as_by_row(analyze, monkeypatch, va
     monkeypatch.setattr(delimited, "_WORTH_COLUMNS", len(text))
     expected = analyze(text)
     monkeypatch.setattr(delimited, "_WORTH_COLUMNS", 0)
+    monkeypatch.setattr("profadvisor.readers.ncu.counters._WORTH_THREADS", 0)
     monkeypatch.setattr(source, "_BLOCK", 20_000)
     monkeypatch.setattr(Launches, "add_column", lambda *arguments: taken.append(add(*arguments)))
     found = analyze(text)

@@ -99,7 +99,7 @@ def _steps(events: Events, draft: pd.DataFrame, profile: Profile) -> Steps:
         syncs=total(events.syncs),
         blocked_ns=total(events.blocked_ns),
         allocations=total(_column(draft, "allocations", np.int8(0))),
-        tokens=marks.announced(draft.iloc[(first + np.append(first[1:], len(events))) // 2], profile.ranges),
+        tokens=marks.announced(draft, (first + np.append(first[1:], len(events))) // 2, profile.ranges),
         layers=filled(NONE, len(first)),
         first=first,
         phase=events.phase[first].astype(np.int64),

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from profadvisor.execution.intervals import covered, outermost, reached
 from profadvisor.execution.table import COPY, GRAPH, KERNEL
 from profadvisor.readers.profile import NO_ID, Profile
-from profadvisor.support.arrays import Array, extended, frame, narrow
+from profadvisor.readers.records import call_keys
+from profadvisor.support.arrays import Array, coded, extended, frame, narrow
 from profadvisor.support.table import Floats, Ints
 
 _SHARED = ("start_ns", "duration_ns", "calls", "device", "stream", "process", "correlation")
@@ -24,16 +25,15 @@ def build(profile: Profile, communicates: NDArray[np.bool_]) -> pd.DataFrame:
     sizes = [len(table) for table in tables]
 
     def stacked(name: str) -> Array:
-        parts = [table[name].to_numpy() for table in tables]
-        return np.concatenate(parts) if any(sizes[1:]) else parts[0]
+        if not any(sizes[1:]):
+            return np.asarray(profile.launches[name].to_numpy())
+        return np.concatenate([table[name].to_numpy() for table in tables if len(table)])
 
     order = _moves(np.lexsort((stacked("start_ns"), stacked("device"))))
     columns = {name: stacked(name)[order] for name in _SHARED}
     columns["type"] = np.repeat(np.array([KERNEL, COPY, GRAPH], dtype=np.int8), sizes)[order]
     columns["row"] = narrow(np.concatenate([np.arange(size) for size in sizes]))[order]
-    columns["name"] = np.pad(profile.launches["name"].cat.codes.to_numpy(), (0, sum(sizes[1:])), constant_values=-1)[
-        order
-    ]
+    columns["name"] = np.pad(coded(profile.launches, "name").codes, (0, sum(sizes[1:])), constant_values=-1)[order]
     if not profile.is_timeline:
         return frame(columns | {"exclusive_ns": columns["duration_ns"]})
     events = _with_calls(frame(columns | _shares(columns, communicates)), profile.api_calls)
@@ -70,15 +70,6 @@ def _shares(columns: dict[str, Array], communicates: NDArray[np.bool_]) -> dict[
                 lows = np.clip(reached(highs), starts[own], highs)
                 exclusive[here][own] = highs - lows - covered(starts[above], ends[above], lows, highs)
     return {"exclusive_ns": exclusive, "gap_ns": gaps}
-
-
-def call_keys(table: pd.DataFrame) -> Ints:
-    """A correlation id is unique only within its process."""
-    keys = table["process"].to_numpy().astype(np.int64)
-    keys &= 0x7FFFFFFF
-    keys <<= 32
-    keys |= table["correlation"].to_numpy().astype(np.uint32)
-    return keys
 
 
 def _with_calls(events: pd.DataFrame, calls: pd.DataFrame) -> pd.DataFrame:
@@ -120,6 +111,8 @@ def inside(events: pd.DataFrame, spans: pd.DataFrame, by_thread: bool = False) -
     A range takes in its whole process unless `by_thread`, since autograd launches from a thread of its own.
     """
     found = np.full(len(events), -1, dtype=np.int32)
+    if not len(spans):
+        return found
     owner = "thread" if by_thread else "process"
     owners, issuers, times = spans[owner].to_numpy(), events[owner].to_numpy(), events["issued_ns"].to_numpy()
     starts, ends = bounds(spans)

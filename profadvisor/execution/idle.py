@@ -1,14 +1,13 @@
 """Why the GPU stood still before each event."""
 
-import re
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from profadvisor.execution.events import bounds, call_keys
+from profadvisor.execution.events import bounds
 from profadvisor.execution.intervals import covered
 from profadvisor.readers.profile import Profile
+from profadvisor.readers.records import call_keys, is_kind, is_named
 from profadvisor.support.arrays import Array, extended, narrow
 from profadvisor.support.table import Floats
 
@@ -28,15 +27,6 @@ _DEVICE_GAP_NS = 2_500  # between two kernels that were both queued
 # A framework's dispatch takes tens of microseconds under a tracer; a gap well beyond the usual one is other work.
 _DISPATCH_NS = (200_000, 400_000)
 _TRACER_DRAG = {"nsys": 1, "torch": 2}  # the PyTorch profiler also records every operator
-
-
-def named(calls: pd.DataFrame, pattern: str) -> pd.DataFrame:
-    return calls[_is_named(calls, pattern)]
-
-
-def _is_named(calls: pd.DataFrame, pattern: str) -> NDArray[np.bool_]:
-    hits = np.array([bool(re.match(pattern, name)) for name in calls["name"].cat.categories.tolist()], dtype=bool)
-    return np.asarray(hits[calls["name"].cat.codes.to_numpy()])
 
 
 def split(events: pd.DataFrame, profile: Profile) -> pd.DataFrame:
@@ -60,10 +50,10 @@ def split(events: pd.DataFrame, profile: Profile) -> pd.DataFrame:
     del returned
     charge("queued", gap * (later_node | waited))
 
-    allocations = calls[timed & _is_named(calls, _ALLOCATION)]
+    allocations = calls[timed & is_named(calls, _ALLOCATION)]
     for cause, tables in (
-        ("profiler", [overheads[overheads["kind"] == "profiler"]]),
-        ("loading", [calls[timed & _is_named(calls, _LOADING)], overheads[overheads["kind"] == "loading"]]),
+        ("profiler", [overheads[is_kind(overheads, "profiler")]]),
+        ("loading", [calls[timed & is_named(calls, _LOADING)], overheads[is_kind(overheads, "loading")]]),
         ("allocation", [allocations]),
     ):
         lows, highs = map(np.concatenate, zip(*map(bounds, tables), strict=True))
@@ -111,8 +101,8 @@ def _after_syncs(gaps: Floats, syncs: Array, blocked: Array) -> Floats:
 
 def _blocks(calls: pd.DataFrame, copies: pd.DataFrame) -> NDArray[np.bool_]:
     """A copy to pageable memory returns only when it is done, even through cudaMemcpyAsync."""
-    readbacks = call_keys(copies[copies["pageable"] & (copies["kind"] == "dtoh")])
-    blocks = _is_named(calls, _SYNC)
+    readbacks = call_keys(copies)[copies["pageable"].to_numpy() & is_kind(copies, "dtoh")]
+    blocks = is_named(calls, _SYNC)
     return blocks | pd.Index(call_keys(calls), copy=False).isin(readbacks) if len(readbacks) else blocks
 
 

@@ -9,7 +9,8 @@ _PIECE = 1 << 16  # so that the arrays in between stay in the cache
 
 def reached(ends: Floats) -> Floats:
     """For intervals in order of start: the latest end among those before each."""
-    return np.concatenate(([-np.inf], np.maximum.accumulate(ends)[:-1]))[: len(ends)]
+    latest = ends if (ends[1:] >= ends[:-1]).all() else np.maximum.accumulate(ends)
+    return np.concatenate(([-np.inf], latest[:-1]))[: len(ends)]
 
 
 def covered(starts: Floats, ends: Floats, lows: Floats, highs: Floats) -> Floats:

@@ -9,6 +9,7 @@ import pandas as pd
 from profadvisor.execution.events import inside
 from profadvisor.execution.table import Tokens
 from profadvisor.readers.records import is_named
+from profadvisor.support.table import Ints
 
 _N = r"\d{1,18}"
 # Each form, with an example. A form that stands for one kind of step gives the other kind's count as 0.
@@ -63,12 +64,14 @@ def counts_in(name: str) -> dict[str, float]:
     return {}
 
 
-def announced(events: pd.DataFrame, ranges: pd.DataFrame) -> Tokens:
-    """For each of these events, what the engine's ranges around its launch say."""
-    found = np.full((len(events), len(_COLUMNS)), np.nan)
+def announced(events: pd.DataFrame, rows: Ints, ranges: pd.DataFrame) -> Tokens:
+    """For each of the events at `rows`, what the engine's ranges around its launch say."""
+    found = np.full((len(rows), len(_COLUMNS)), np.nan)
     for pattern in STEP_RANGES if "issued_ns" in events else ():
-        spans = ranges[is_named(ranges, pattern)]
-        around = inside(events, spans)
+        if not (chosen := is_named(ranges, pattern)).any():
+            continue
+        spans = ranges[chosen]
+        around = inside(events.iloc[rows], spans)
         names = spans["name"].iloc[around[around >= 0]]
         counts = {name: counts_in(name) for name in names.unique()}
         said = np.array([[counts[name].get(key, np.nan) for key in _COLUMNS] for name in names]).reshape(

@@ -7,11 +7,12 @@ import pandas as pd
 
 from profadvisor.execution import marks, steps
 from profadvisor.execution.events import inside, timed_by_device
-from profadvisor.execution.idle import CAUSES, named
+from profadvisor.execution.idle import CAUSES
 from profadvisor.execution.steps import Cuts, Device
 from profadvisor.execution.table import STEADY, PhaseName
 from profadvisor.naming.families import Kind
 from profadvisor.readers.profile import Profile
+from profadvisor.readers.records import named
 from profadvisor.schema.steps import StepMarker
 from profadvisor.support.arrays import extended
 from profadvisor.support.table import Floats, Ints, Mask
@@ -146,7 +147,7 @@ def _of_inference(device: Device, cuts: Cuts, place: Ints) -> Ints:
         prefill |= ~decode & (attention > 0) & (sum_over(steps.multiplies, None) > 0)
     phases = np.select([decode, prefill], [DECODE, PREFILL], STEPS)
 
-    said = marks.announced(events.iloc[(cuts.edges[:-1] + cuts.edges[1:]) // 2], device.ranges)
+    said = marks.announced(events, (cuts.edges[:-1] + cuts.edges[1:]) // 2, device.ranges)
     prompts, sequences = said.prompts > 0, said.sequences > 0
     phases[1:-1] = np.select([prompts & sequences, prompts, sequences], [STEPS, PREFILL, DECODE], phases[1:-1])
     if (prompts | sequences).any():

@@ -2,7 +2,8 @@
 
 from profadvisor.execution.table import Execution
 from profadvisor.naming.families import Kind
-from profadvisor.readers.records import is_named
+from profadvisor.readers.records import is_kind, is_named
+from profadvisor.support.arrays import coded
 
 # Each fact that a step in a rule can ask for with `program`. A fact that is absent was not seen, and may yet be true.
 FACTS = {
@@ -60,9 +61,9 @@ def runs_python(execution: Execution) -> bool:
 
 def facts(execution: Execution) -> frozenset[str]:
     profile, kinds = execution.profile, execution.kinds
-    packages, libraries = set(profile.frames["package"].cat.categories), {kind.library for kind in kinds}
+    packages, libraries = set(coded(profile.frames, "package").categories.tolist()), {kind.library for kind in kinds}
     kind, engine = execution.phases.kind[execution.main_phase], _engine(execution, packages, libraries)
-    over_link = profile.copies[profile.copies["kind"].isin(("htod", "dtoh"))]
+    link_is_pageable = profile.copies["pageable"].to_numpy()[is_kind(profile.copies, "htod", "dtoh")]
     attention = [each for each in kinds if each.family == "attention" and each.attention_phase != "cache-write"]
 
     def has_range(pattern: str) -> bool:
@@ -85,7 +86,7 @@ def facts(execution: Execution) -> frozenset[str]:
         "compiled": _is_compiled(execution),
         "graphed": bool(execution.launches.from_graph.any()) or len(profile.graphs) > 0,
         "quantised": any(map(_is_quantised_gemm, kinds)),
-        "pinned": execution.is_timeline and len(over_link) > 0 and not over_link["pageable"].any(),
+        "pinned": execution.is_timeline and len(link_is_pageable) > 0 and not link_is_pageable.any(),
         "newest-attention": any(each.library in _NEWEST_ATTENTION for each in attention),
         "cudnn-attention": any(each.library == "cuDNN" for each in attention),
         # The names of vLLM's own attention kernels mention FP8 whatever the cache holds.

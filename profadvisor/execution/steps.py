@@ -10,11 +10,11 @@ import pandas as pd
 
 from profadvisor.annotate import PREFIX
 from profadvisor.execution import marks, periods
-from profadvisor.execution.events import bounds, call_keys, inside
+from profadvisor.execution.events import bounds, inside
 from profadvisor.execution.table import GRAPH, KERNEL
 from profadvisor.naming.families import Kind
 from profadvisor.readers.profile import NO_ID
-from profadvisor.readers.records import is_named
+from profadvisor.readers.records import call_keys, is_named, named
 from profadvisor.schema.steps import StepMarker, StepSource
 from profadvisor.support.table import Ints, Mask
 
@@ -66,7 +66,7 @@ class Device:
         return np.asarray(self.events["name"].to_numpy()[self.kernels])
 
     def kernels_that(self, test: Callable[[Kind], bool]) -> Mask:
-        return np.array([test(kind) for kind in self.kinds], dtype=bool)[self.codes]
+        return np.array([test(kind) for kind in self.kinds], dtype=bool).take(self.codes)
 
 
 def multiplies(kind: Kind) -> bool:
@@ -153,8 +153,10 @@ def _by_optimizer(device: Device) -> list[int]:
 
 def _by_marks(device: Device) -> Cuts | None:
     for pattern in marks.STEP_RANGES:
-        spans = device.ranges[is_named(device.ranges, pattern)]
-        if len(spans) and (cuts := _at_ranges(device.events, spans, _label(str(spans["name"].iat[0])))):
+        if not (chosen := is_named(device.ranges, pattern)).any():
+            continue
+        spans = device.ranges[chosen]
+        if cuts := _at_ranges(device.events, spans, _label(str(spans["name"].iat[0]))):
             return cuts
     return None
 
@@ -178,9 +180,10 @@ def _at_ranges(events: pd.DataFrame, spans: pd.DataFrame, label: str) -> Cuts | 
 def _by_ranges(device: Device) -> Cuts | None:
     """The outermost range that repeats and holds most of the launches from its first instance on."""
     events, ranges = device.events, device.ranges
-    ranges = ranges[ranges["process"].isin(events["process"].unique()) & ranges["start_ns"].notna()]
-    if ranges.empty:
+    own = np.isin(ranges["process"].to_numpy(), events["process"].unique()) & ~np.isnan(ranges["start_ns"].to_numpy())
+    if not own.any():
         return None
+    ranges = ranges[own]
     labels = pd.Categorical([_label(name) for name in ranges["name"].cat.categories.tolist()])
     label = labels.take(ranges["name"].cat.codes.to_numpy())
     issued = np.sort(events["issued_ns"].to_numpy(), kind="stable")
@@ -192,9 +195,9 @@ def _by_ranges(device: Device) -> Cuts | None:
         cuts = None if _NO_STEP.match(str(name)) else _at_ranges(events, ranges[label == name], str(name))
         if not cuts or count < _HOLDS_MOST * (len(events) - cuts.edges[0]):
             continue
-        named = bool(_STEP_WORDS.search(str(name)))
-        rank = (len(cuts) > 1, named, -len(cuts))
-        if (named or (len(cuts) > 1 and _unless_layers(device, cuts))) and (not best or rank > best[0]):
+        says_step = bool(_STEP_WORDS.search(str(name)))
+        rank = (len(cuts) > 1, says_step, -len(cuts))
+        if (says_step or (len(cuts) > 1 and _unless_layers(device, cuts))) and (not best or rank > best[0]):
             best = rank, cuts
     return best[1] if best else None
 
@@ -284,7 +287,7 @@ def _in_one_pass(device: Device, cuts: Cuts) -> bool:
     if "thread" not in device.events:
         return False
     ends = device.events.iloc[[cuts.edges[1], cuts.edges[-2]]]
-    around = inside(ends, device.ranges[is_named(device.ranges, _ONE_PASS)])
+    around = inside(ends, named(device.ranges, _ONE_PASS))
     if len(cuts) > 2 and around[0] == around[1] >= 0:
         return True
     gemms = device.kernels[device.kernels_that(multiplies)]

@@ -234,11 +234,11 @@ class Execution:
 
     def by_kind(self, value: Callable[[Kind], object]) -> Array:
         """For each launch, a value that follows from its kernel's name."""
-        return np.asarray(np.array([value(kind) for kind in self.kinds] or [False])[self.launches.name])
+        return np.asarray(np.array([value(kind) for kind in self.kinds] or [False]).take(self.launches.name))
 
     def in_phase(self, name: int) -> Mask:
         """For each launch, whether its phase has this name."""
-        return np.asarray((self.phases.name == name)[self.launches.phase])
+        return np.asarray((self.phases.name == name).take(self.launches.phase))
 
     def sum_by_phase(self, values: Array, chosen: Array) -> Floats:
         """The sum of a value of the chosen events, for each row of `phases`."""

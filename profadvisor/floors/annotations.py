@@ -7,12 +7,12 @@ import numpy as np
 
 from profadvisor import annotate
 from profadvisor.errors import InputError
-from profadvisor.execution import idle
 from profadvisor.execution.events import inside
 from profadvisor.execution.table import Execution
 from profadvisor.operators import shapes
 from profadvisor.operators.attention import AttentionShape
 from profadvisor.operators.base import Shape
+from profadvisor.readers.records import named
 from profadvisor.schema.notices import Notice
 from profadvisor.support import wording
 from profadvisor.support.table import Ints, Mask
@@ -27,7 +27,7 @@ class Stated(NamedTuple):
 
 
 def find(execution: Execution, notices: list[Notice]) -> Iterator[Stated]:
-    launches, spans = execution.launches, idle.named(execution.profile.ranges, annotate.PREFIX)
+    launches, spans = execution.launches, named(execution.profile.ranges, annotate.PREFIX)
     if spans.empty or not execution.is_timeline:
         return
     issued = launches.frame(slice(None), "process", "thread", "issued_ns")

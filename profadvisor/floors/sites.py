@@ -17,7 +17,7 @@ from profadvisor.naming.families import Kind
 from profadvisor.operators import base
 from profadvisor.operators.base import Call, Shape
 from profadvisor.readers.profile import GRID, OperatorInputs
-from profadvisor.support.arrays import Array, first_rows, narrow, numbered, sums
+from profadvisor.support.arrays import Array, columns_at, first_rows, narrow, numbered, sums, texts_at
 from profadvisor.support.table import Floats, Ints, Mask, Table, filled
 
 _MATRIX = ("gemm", "attention", "moe-experts", "convolution")
@@ -74,10 +74,10 @@ def find(execution: Execution, gpu: Gpu) -> tuple[Sites, Ints, list[Recorded]]:
     call, recorded = _calls(execution)
     site = numbered(launches.kernel, place.role, place.stage, launches.phase, call)
     first = first_rows(site)
-    described = execution.profile.launches.iloc[launches.row[first]]
+    described, rows = execution.profile.launches, launches.row[first]
     kinds = np.array([execution.kinds[code] for code in launches.name[first]], dtype=object)
-    passes = np.array([geometry.pass_of(name) for name in described["name"]], dtype=object)
-    blocks, own_sms = described[GRID].to_numpy(dtype=float).prod(axis=1), described["sms"].to_numpy()
+    passes = np.array([geometry.pass_of(name) for name in texts_at(described, rows, "name")], dtype=object)
+    blocks, own_sms = columns_at(described, rows, GRID).prod(axis=1, dtype=float), described["sms"].to_numpy()[rows]
     blocks = np.where(blocks > 0, blocks, np.nan)
     count, duration = sums(site, launches.calls, len(first)), sums(site, launches.duration_ns, len(first))
     table = Sites(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -17,6 +17,7 @@ from profadvisor.support import tomlfile
 
 _BUILTIN = tuple(tomlfile.DATA / f"{name}.toml" for name in ("families", "operations", "hints"))
 _FULL_NAME = 1500
+_REMEMBERED_NAMES = 2048
 
 
 class _Entry(tomlfile.Strict):
@@ -93,6 +94,7 @@ class Classifier:
             section: [entry for file in own for entry in file[section]] + entries
             for section, entries in _builtin().items()
         }
+        self._is_builtin = not own
 
     def _hits(self, section: str, name: str) -> Iterator[dict[str, Any]]:
         texts = {"base": names.base(name)[:_FULL_NAME], "full": name[:_FULL_NAME]}
@@ -104,6 +106,9 @@ class Classifier:
         return next((str(entry["name"]) for entry in self._hits(section, name)), "")
 
     def __call__(self, name: str) -> Kind:
+        return _builtin_kind(name) if self._is_builtin else self._kind(name)
+
+    def _kind(self, name: str) -> Kind:
         found = self._first("family", name)
         family: Family = next((each for each in get_args(Family) if each == found), "other")
         library = next(self._hits("library", name), {})
@@ -119,3 +124,9 @@ class Classifier:
             frozenset(entry["name"] for entry in self._hits("trait", name)) if matrix else frozenset(),
             frozenset(entry["name"] for entry in self._hits("hint", name)),
         )
+
+
+@lru_cache(_REMEMBERED_NAMES)
+def _builtin_kind(name: str) -> Kind:
+    """The ranks of a job, and the runs of a comparison, have the same kernels."""
+    return Classifier()._kind(name)

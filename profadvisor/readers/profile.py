@@ -11,7 +11,7 @@ import pandas as pd
 
 from profadvisor.errors import InputError
 from profadvisor.schema.notices import Notice
-from profadvisor.support.arrays import Array, frame, narrow
+from profadvisor.support.arrays import Array, coded, frame, narrow
 
 Tool = Literal["ncu", "nsys", "torch", "compiler"]
 # How a capture that ended in the middle of the work shows it. A program that stops the profiler without waiting for the
@@ -157,11 +157,15 @@ _POSSIBLE: dict[str, tuple[float, float]] = {
 def table(kind: str, data: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
     """The table `kind` from the columns at hand. Text is stored as categories, since names repeat."""
     size = len(data[str(next(iter(data)))]) if len(data) else 0
+    return _filled_in(kind, data, size) if size else _empty(kind).copy(deep=False)
+
+
+def _filled_in(kind: str, data: Mapping[str, Any] | pd.DataFrame, size: int) -> pd.DataFrame:
     columns: dict[str, Any] = {}
     for name, default in COLUMNS[kind].items():
         is_given = size > 0 and name in data
         if isinstance(default, str):
-            columns[name] = pd.Categorical(data[name]) if is_given else pd.Categorical([default][:size]).repeat(size)
+            columns[name] = _as_categories(data[name]) if is_given else _no_texts(size)
             continue
         values = np.asarray(data[name] if is_given else np.broadcast_to(default, size))
         if is_given and name in _POSSIBLE:
@@ -172,9 +176,23 @@ def table(kind: str, data: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
     return frame(columns)
 
 
+def _as_categories(texts: Any) -> "pd.Categorical[str]":
+    texts = texts.array if isinstance(texts, pd.Series) else texts
+    return texts if isinstance(texts, pd.Categorical) else pd.Categorical(texts)
+
+
+def _no_texts(size: int) -> "pd.Categorical[str]":
+    return _blank(min(size, 1)).repeat(size)
+
+
+@cache
+def _blank(size: int) -> "pd.Categorical[str]":
+    return pd.Categorical([""] * size)
+
+
 @cache
 def _empty(kind: str) -> pd.DataFrame:
-    return table(kind, {})
+    return _filled_in(kind, {}, 0)
 
 
 def capability(major: object, minor: object) -> str | None:
@@ -262,9 +280,8 @@ class Profile:
     operators_borrowed: bool = False  # they and the frames are from another run, and cost this one no time
 
     def __post_init__(self) -> None:
-        devices = {
-            int(device) for each in (self.launches, self.copies, self.graphs) for device in each["device"].unique()
-        }
+        on_gpu = [each for each in (self.launches, self.copies, self.graphs) if len(each)]
+        devices = {int(device) for each in on_gpu for device in each["device"].unique()}
         if len(devices) > DEVICE_LIMIT:
             raise InputError(f"{self.source}: names more than {DEVICE_LIMIT} GPUs, so it is damaged. Export it again.")
 
@@ -275,15 +292,15 @@ class Profile:
     @property
     def records_shapes(self) -> bool:
         """Whether the operators have their arguments' sizes."""
-        return any(text.startswith('{"dims"') for text in self.operators["inputs"].cat.categories)
+        return any(text.startswith('{"dims"') for text in coded(self.operators, "inputs").categories.tolist())
 
     @property
     def python_calls(self) -> Array:
         """When each Python call that the profiler recorded began, in order. Each of them cost the host time."""
-        if self.operators_borrowed:
+        if self.operators_borrowed or not len(self.frames):
             return np.empty(0)
         return np.sort(self.frames["start_ns"].dropna().to_numpy())
 
     @property
     def is_timeline(self) -> bool:
-        return bool(self.launches.start_ns.notna().any()) or len(self.graphs) > 0
+        return len(self.graphs) > 0 or not np.isnan(self.launches["start_ns"].to_numpy()).all()

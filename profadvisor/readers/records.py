@@ -6,13 +6,27 @@ import numpy as np
 import pandas as pd
 
 from profadvisor.readers.profile import Profile
-from profadvisor.support.arrays import Array
+from profadvisor.support.arrays import Array, coded
 
 
 def is_named(rows: pd.DataFrame, pattern: str) -> Array:
     """Whether each row's name starts with the pattern."""
-    hits = np.array([bool(re.match(pattern, name)) for name in rows["name"].cat.categories.tolist()], dtype=bool)
-    return np.asarray(hits[rows["name"].cat.codes.to_numpy()])
+    if not len(rows):
+        return np.zeros(0, dtype=bool)
+    names, match = coded(rows, "name"), re.compile(pattern).match
+    hits = np.array([bool(match(name)) for name in names.categories.tolist()], dtype=bool)
+    return np.asarray(hits.take(names.codes))
+
+
+def named(rows: pd.DataFrame, pattern: str) -> pd.DataFrame:
+    """The rows whose name starts with the pattern."""
+    return rows[is_named(rows, pattern)] if len(rows) else rows
+
+
+def is_kind(rows: pd.DataFrame, *kinds: str) -> Array:
+    """Whether each copy, or each overhead, is of one of these kinds."""
+    own = coded(rows, "kind")
+    return np.asarray(np.array([kind in kinds for kind in own.categories.tolist()], dtype=bool)[own.codes])
 
 
 def stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
@@ -21,7 +35,9 @@ def stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def call_keys(rows: pd.DataFrame) -> Array:
-    """One number for each process and correlation id."""
+    """One number for each process and correlation id, since an id is unique only within its process."""
+    if not len(rows):
+        return np.zeros(0, dtype=np.int64)
     keys = rows["process"].to_numpy().astype(np.int64)
     keys &= 0x7FFFFFFF
     keys <<= 32

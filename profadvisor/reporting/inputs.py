@@ -15,10 +15,11 @@ from profadvisor.readers.profile import BLOCK, GRID, Profile, table
 from profadvisor.schema.notices import Notice
 from profadvisor.scopes import source
 from profadvisor.scopes.kernel.table import Kernels
-from profadvisor.support.arrays import Array
+from profadvisor.support.arrays import Array, coded, columns_at, first_rows, numbered, texts_at
 
 _SHAPE = GRID + BLOCK
 _NO_SHAPE = (0,) * len(_SHAPE)
+_Launch = tuple[str, tuple[int, ...]]  # a name and a shape
 
 
 def primary(profiles: list[Profile], notices: list[Notice]) -> Profile:
@@ -116,32 +117,40 @@ def counters_for(kernels: Kernels, profiles: list[Profile], main: Profile, notic
                     "counters are not used.",
                 )
             )
-        for name, values in means.items():
-            own = np.append(values, np.nan)[places]
+        matched = np.where(places >= 0, means[:, places], np.nan)
+        for name, own in zip(profile.counters.columns.tolist(), matched, strict=True):
             found[name] = np.where(np.isnan(found[name]), own, found[name]) if name in found else own
     return found
 
 
-def _means(launches: pd.DataFrame, counters: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Array]]:
-    """Counts are averaged over launches; rates and shares over time."""
-    keys = launches[["name", *_SHAPE]]
-    group = keys.groupby(list(keys), sort=False, observed=True).ngroup().to_numpy()
-    calls = launches.calls.to_numpy()
-    time = np.nan_to_num(launches.duration_ns)
+def _means(launches: pd.DataFrame, counters: pd.DataFrame) -> tuple[list[_Launch], Array]:
+    """Each name and shape, and a row of their means for each counter.
+
+    Counts are averaged over launches; rates and shares over time.
+    """
+    group = numbered(coded(launches, "name").codes, *(launches[name].to_numpy() for name in _SHAPE))
+    leads = first_rows(group)
+    calls, time = launches["calls"].to_numpy(), launches["duration_ns"].to_numpy()
     time = np.where(time > 0, time, calls)
-    means = {}
+    values = counters.to_numpy().T
+    is_count = np.array([METRICS[name].extensive for name in counters.columns.tolist()], dtype=bool)
+    counted = np.isfinite(values)
+    weights = np.where(is_count[:, None], calls, time) * counted
+    cells = (len(leads) * np.arange(len(values))[:, None] + group).ravel()  # one for each counter and group
+    weighted = np.where(counted, values, 0) * weights
     with np.errstate(invalid="ignore"):
-        for name, values in zip(counters.columns, counters.to_numpy().T, strict=True):
-            counted = np.isfinite(values)
-            weights = (calls if METRICS[name].extensive else time) * counted
-            means[name] = np.bincount(group, np.where(counted, values, 0) * weights) / np.bincount(group, weights)
-    return keys.iloc[np.unique(group, return_index=True)[1]], means
+        means = np.bincount(cells, weighted.ravel()) / np.bincount(cells, weights.ravel())
+    return _names_and_shapes(launches, leads), means.reshape(len(values), len(leads))
 
 
-def _match(kernels: Kernels, groups: pd.DataFrame, exact: bool) -> Array:
+def _names_and_shapes(launches: pd.DataFrame, rows: Array) -> list[_Launch]:
+    shapes = columns_at(launches, rows, _SHAPE).tolist()
+    return list(zip(texts_at(launches, rows, "name"), map(tuple, shapes), strict=True))
+
+
+def _match(kernels: Kernels, theirs: list[_Launch], exact: bool) -> Array:
     """By name as spelled, then by what the tools' spellings share, then by the function if that leaves no doubt."""
     ours = list(zip(kernels.name, map(tuple, np.hstack((kernels.grid, kernels.block)).tolist()), strict=True))
-    theirs = list(zip(groups["name"].tolist(), map(tuple, groups[_SHAPE].to_numpy().tolist()), strict=True))
     places = np.full(len(ours), -1)
     for spell in (str,) if exact else (str, names.key, names.function):
         spelled = {name: spell(name) for name in {name for name, _ in ours + theirs}}

@@ -13,7 +13,7 @@ from profadvisor.reporting import breakdown, regimes
 from profadvisor.reporting.timing import typical_idle_us
 from profadvisor.schema.report import Phase, Range
 from profadvisor.scopes.case import Case
-from profadvisor.support.arrays import sums
+from profadvisor.support.arrays import coded, sums
 
 _RANGES = 30
 
@@ -105,24 +105,28 @@ def range_list(case: Case) -> list[Range]:
     events, ranges = case.execution.events, case.execution.profile.ranges
     if not case.execution.is_timeline or ranges.empty:
         return []
-    parts = []
     issued, exclusive, kind, processes = events.issued_ns, events.exclusive_ns, events.type, events.process
     order = np.argsort(issued, kind="stable")[: np.count_nonzero(~np.isnan(issued))]
+    starts, ends = bounds(ranges)
+    busy_ns, launches = np.zeros((2, len(ranges)))
     for process in pd.unique(processes):
         own = order[processes[order] == process]
-        spans = ranges[(ranges["process"] == process) & ranges["start_ns"].notna()]
-        low, high = np.searchsorted(issued[own], bounds(spans))
+        spans = (ranges["process"].to_numpy() == process) & ~np.isnan(starts)
+        low, high = np.searchsorted(issued[own], (starts[spans], ends[spans]))
         busy, kernels = (np.append(0, np.cumsum(values)) for values in (exclusive[own], kind[own] == KERNEL))
-        parts.append(spans.assign(busy=busy[high] - busy[low], launches=kernels[high] - kernels[low]))
-    held = pd.concat(parts)
-    table = held[held["busy"] > 0].groupby("name", observed=True)[["calls", "duration_ns", "busy", "launches"]].sum()
+        busy_ns[spans], launches[spans] = busy[high] - busy[low], kernels[high] - kernels[low]
+    names, holds_work = coded(ranges, "name"), busy_ns > 0
+    calls, host_ns, launches, busy_ns = (
+        sums(names.codes[holds_work], values[holds_work], len(names.categories))
+        for values in (ranges["calls"].to_numpy(), ranges["duration_ns"].to_numpy(), launches, busy_ns)
+    )
     return [
         Range(
-            name=str(name),
-            count=row["calls"],
-            host_us=row["duration_ns"] / 1e3,
-            launches=row["launches"],
-            gpu_us=row["busy"] / 1e3,
+            name=names.categories[code],
+            count=calls[code],
+            host_us=host_ns[code] / 1e3,
+            launches=launches[code],
+            gpu_us=busy_ns[code] / 1e3,
         )
-        for name, row in table.nlargest(_RANGES, "busy").to_dict("index").items()
+        for code in np.argsort(-busy_ns, kind="stable")[: min(_RANGES, np.count_nonzero(busy_ns))].tolist()
     ]

@@ -7,6 +7,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from profadvisor.execution.table import COPY, GRAPH
+from profadvisor.readers.records import is_kind
 from profadvisor.schema.steps import Basis, Regime
 from profadvisor.scopes.case import Case
 
@@ -39,7 +40,7 @@ def times(case: Case, phases: Sequence[int]) -> dict[Limit, float]:
     events = execution.events
     own = np.isin(np.arange(len(execution.phases)), phases)[events.phase]
     copies = own & (events.type == COPY)
-    over_link = execution.profile.copies["kind"].iloc[events.row[copies]].isin(("htod", "dtoh")).to_numpy()
+    over_link = is_kind(execution.profile.copies, "htod", "dtoh")[events.row[copies]]
     found[Limit("memory", "pcie", "measured")] += np.nansum(events.exclusive_ns[copies][over_link])
     found[Limit("memory", "copies", "measured")] += np.nansum(events.exclusive_ns[copies][~over_link])
     found[Limit("unknown", "", None)] += np.nansum(events.exclusive_ns[own & (events.type == GRAPH)])

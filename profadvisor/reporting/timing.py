@@ -1,16 +1,16 @@
 """What a comparison needs of each kernel's steady launches, and one typical step to draw."""
 
-import itertools
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from profadvisor.execution import idle
-from profadvisor.execution.roles import Role
-from profadvisor.execution.table import COPY, KERNEL, PhaseName
+from profadvisor.execution.roles import BLOCKS
+from profadvisor.execution.table import COPY, KERNEL, Events, PhaseName
 from profadvisor.schema.report import Idle, Strip, StripEvent, Timing
 from profadvisor.scopes.case import Case
-from profadvisor.support.arrays import Array
+from profadvisor.support.arrays import Array, coded
 
 _STRIP_EVENTS = 2500
 _STRIPS = 4
@@ -74,38 +74,23 @@ def strips(case: Case) -> list[Strip]:
 
 
 def _strip(case: Case, step: int) -> Strip:
-    execution, kernels = case.execution, case.kernel.table
+    execution = case.execution
     low, high = np.append(execution.steps.first, len(execution.events))[step : step + 2]
     events = execution.events[low : min(high, low + _STRIP_EVENTS)]
-    following = itertools.count(int(np.count_nonzero(execution.events.type[:low] == KERNEL)))
-    starts_us = (events.start_ns - (events.start_ns[0] - events.gap_ns[0])) / 1e3
-    causes = np.argmax(list(events.idle.columns().values()), axis=0)
-    drawn, gaps = [], []
-    for at, start in enumerate(starts_us.tolist()):
-        block = layer = None
-        if events.type[at] == KERNEL:
-            launch, place = next(following), execution.launches.place
-            kernel, block = execution.launches.kernel[launch], Role(place.role[launch]).block
-            layer = int(place.layer[launch]) if place.layer[launch] >= 0 else None
-            name, family = kernels.short_name[kernel], kernels.family[kernel]
-        elif events.type[at] == COPY:
-            name, family = f"{execution.profile.copies['kind'].iat[events.row[at]]} copy", "copy"
-        else:
-            name, family = "CUDA graph", "graph"
-        length, gap = events.duration_ns[at] / 1e3, events.gap_ns[at] / 1e3
-        drawn.append(
-            StripEvent(
-                name=name,
-                family=family,
-                block=block,
-                layer=layer,
-                stream=events.stream[at],
-                start_us=start,
-                duration_us=length,
-            )
-        )
-        if gap:
-            gaps.append(Idle(cause=idle.CAUSES[causes[at]], start_us=start - gap, duration_us=gap))
+    starts_us = ((events.start_ns - (events.start_ns[0] - events.gap_ns[0])) / 1e3).tolist()
+    lengths_us, gaps_us = (events.duration_ns / 1e3).tolist(), (events.gap_ns / 1e3).tolist()
+    causes = np.argmax(list(events.idle.columns().values()), axis=0).tolist()
+    labels = _labels(case, events, first_launch=int(np.count_nonzero(execution.events.type[:low] == KERNEL)))
+    spans = zip(labels, events.stream.tolist(), starts_us, lengths_us, strict=True)
+    drawn = [
+        StripEvent(name=name, family=family, block=block, layer=layer, stream=stream, start_us=at, duration_us=length)
+        for (name, family, block, layer), stream, at, length in spans
+    ]
+    gaps = [
+        Idle(cause=idle.CAUSES[cause], start_us=start - gap, duration_us=gap)
+        for cause, start, gap in zip(causes, starts_us, gaps_us, strict=True)
+        if gap
+    ]
     return Strip(
         device=events.device[0],
         phase=str(PhaseName(execution.phases.name[events.phase[0]])),
@@ -113,3 +98,18 @@ def _strip(case: Case, step: int) -> Strip:
         idle=gaps,
         left_out=high - low - len(events),
     )
+
+
+def _labels(case: Case, events: Events, first_launch: int) -> Iterator[tuple[str, str, str | None, int | None]]:
+    """The name, family, block and layer of each event."""
+    kernels, copy_kinds = case.kernel.table, coded(case.execution.profile.copies, "kind")
+    launches = case.execution.launches[first_launch : first_launch + len(events)]
+    following = zip(launches.kernel.tolist(), launches.place.block.tolist(), launches.place.layer.tolist(), strict=True)
+    for kind, row in zip(events.type.tolist(), events.row.tolist(), strict=True):
+        if kind == KERNEL:
+            kernel, block, layer = next(following)
+            yield kernels.short_name[kernel], kernels.family[kernel], BLOCKS[block], layer if layer >= 0 else None
+        elif kind == COPY:
+            yield f"{copy_kinds[row]} copy", "copy", None, None
+        else:
+            yield "CUDA graph", "graph", None, None

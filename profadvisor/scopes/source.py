@@ -32,6 +32,8 @@ def matching(known: list[str], pattern: str, profile: Profile) -> list[str]:
 def blame(profiles: Sequence[Profile], kernel: str, cost: str) -> list[SourceLine]:
     for profile in profiles:
         lines = profile.source_lines
+        if not len(lines):
+            continue
         same = [
             name for name in lines["kernel"].cat.categories if name == kernel or names.key(name) == names.key(kernel)
         ]

@@ -1,8 +1,8 @@
 """Tables of millions of rows, kept small: narrow integers, and columns that are shared and not copied."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 THREADS = min(os.cpu_count() or 1, 4)  # for the libraries that read columns, which let go of the interpreter
+_NARROW_TYPES = [(kind, np.iinfo(kind).min, np.iinfo(kind).max) for kind in (np.int8, np.int16, np.int32)]
 
 
 def narrow(values: Array) -> Array:
     """Whole numbers in the smallest type that holds them. Widen them again before any arithmetic but a sum."""
     least, most = (values.min(), values.max()) if len(values) else (0, 0)
-    for kind in (np.int8, np.int16, np.int32):
-        if np.iinfo(kind).min <= least and most <= np.iinfo(kind).max:
+    for kind, lowest, highest in _NARROW_TYPES:
+        if lowest <= least and most <= highest:
             return values.astype(kind, copy=False)
     return values.astype(np.int64, copy=False)
 
@@ -42,6 +43,32 @@ def frame(columns: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(dict(columns), copy=False)
 
 
+def categorical(texts: Sequence[str], rows: Array) -> "pd.Categorical[str]":
+    """A column that has, in each row, the one of `texts` at that position."""
+    distinct = sorted(set(texts))
+    code_of = {text: code for code, text in enumerate(distinct)}
+    codes = narrow(np.array([code_of[text] for text in texts], dtype=np.int64))[rows]
+    column = pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(distinct), validate=False)
+    return cast("pd.Categorical[str]", column)
+
+
+def coded(table: pd.DataFrame, name: str) -> "pd.Categorical[str]":
+    """A column of text, with its `categories` and its `codes`. It is much quicker to get at than `table[name].cat`."""
+    return cast("pd.Categorical[str]", table[name].array)
+
+
+def texts_at(table: pd.DataFrame, rows: Array, name: str) -> list[str]:
+    """A column of text at these positions."""
+    texts = coded(table, name)
+    known = texts.categories.tolist()
+    return [known[code] for code in texts.codes[rows].tolist()]
+
+
+def columns_at(table: pd.DataFrame, rows: Array, names: list[str]) -> Array:
+    """These columns of whole numbers at these positions, side by side."""
+    return np.stack([table[name].to_numpy()[rows] for name in names], axis=1, dtype=np.int64)
+
+
 def extended(table: pd.DataFrame, **more: Array) -> pd.DataFrame:
     """`table.assign`, which in pandas 2 would copy the whole table."""
     return frame({name: table[name].to_numpy() for name in table.columns} | more)
@@ -57,16 +84,29 @@ def numbered(*keys: Array) -> Array:
     """A number for each combination of whole numbers, in order of first appearance."""
     codes, size = np.zeros(len(keys[0]), dtype=np.int64), 1
     for key in keys if len(codes) else ():
-        least, width = int(key.min()), int(key.max()) - int(key.min()) + 1
+        least = int(key.min())
+        width = int(key.max()) - least + 1
         if size * width >= 2**62:
             (codes, known), (key, own) = pd.factorize(codes), pd.factorize(key)
             size, least, width = len(known), 0, len(own)
         if width > 1:
-            codes *= width
+            if size > 1:
+                codes *= width
             codes += key
-            codes -= least
+            if least:
+                codes -= least
             size *= width
-    return narrow(pd.factorize(codes)[0])
+    return _numbered_by_table(codes, size) if size <= len(codes) else narrow(pd.factorize(codes)[0])
+
+
+def _numbered_by_table(codes: Array, size: int) -> Array:
+    """`pd.factorize` for codes from 0 up to `size`, which needs no hashing."""
+    first = np.full(size, len(codes), dtype=np.int64)
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    used = np.flatnonzero(first < len(codes))
+    numbers = np.zeros(size, dtype=np.int64)
+    numbers[used[np.argsort(first[used])]] = np.arange(len(used))
+    return np.asarray(narrow(numbers).take(codes))
 
 
 def first_rows(numbers: Array) -> Array:

@@ -28,12 +28,12 @@ class Runs:
 
     def launches_of(self, pattern: str) -> pd.DataFrame:
         chosen = np.array([each == pattern for each in self.patterns], dtype=bool)
-        return self.members[chosen[self.members["run"].to_numpy()]]
+        return self.members[chosen.take(self.members["run"].to_numpy())]
 
     def launches_in(self, runs: list[int]) -> Ints:
         chosen = np.zeros(len(self.patterns), dtype=bool)
         chosen[runs] = True
-        return np.asarray(self.members["launch"].to_numpy()[chosen[self.members["run"].to_numpy()]])
+        return np.asarray(self.members["launch"].to_numpy().compress(chosen.take(self.members["run"].to_numpy())))
 
 
 def find(execution: Execution, layers: moe.Layers) -> Runs:

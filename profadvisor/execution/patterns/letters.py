@@ -127,7 +127,7 @@ class Spelling:
         """For each character, whether it is one of these."""
         chosen = np.zeros(256, dtype=bool)
         chosen[list(letters.encode())] = True
-        return np.asarray(chosen[np.frombuffer(self.text.encode(), dtype=np.uint8)])
+        return np.asarray(chosen.take(np.frombuffer(self.text.encode(), dtype=np.uint8)))
 
     def rows(self, where: Spans) -> tuple[Ints, Ints]:
         """The launches of one span after the other, and how many each has."""

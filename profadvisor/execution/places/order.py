@@ -35,11 +35,13 @@ def read(execution: Execution, stage: Ints, role: Ints) -> tuple[Ints, Ints, Int
     spoken = np.flatnonzero(letters != ord(SILENT))
     if not len(spoken):
         return role, layer, layers
-    in_moe = (BLOCK_OF_ROLE[role[rows]] == BLOCKS.index("moe"))[spoken]
+    of_moe = BLOCK_OF_ROLE.take(role[rows]) == BLOCKS.index("moe")
+    in_moe, spoken_rows = of_moe[spoken], rows[spoken]
     letters = letters[spoken]
-    letters[in_moe] = np.where(role[rows[spoken]][in_moe] == Role.EXPERTS, ord("X"), ord("M"))
-    step, stages, lane = execution.step_of_launch[rows[spoken]], stage[rows[spoken]], np.cumsum(lane_ends)[spoken]
-    edges = np.flatnonzero(np.diff(step, prepend=-1) | np.diff(stages, prepend=-1) | np.diff(lane, prepend=-1))
+    letters[in_moe] = np.where(role[spoken_rows[in_moe]] == Role.EXPERTS, ord("X"), ord("M"))
+    step, stages, lane = execution.step_of_launch[spoken_rows], stage[spoken_rows], np.cumsum(lane_ends)[spoken]
+    changes = (step[1:] != step[:-1]) | (stages[1:] != stages[:-1]) | (lane[1:] != lane[:-1])
+    edges = np.flatnonzero(np.append(True, changes))
     gemms = np.add.reduceat((letters == ord("G")) | (letters == ord("X")), edges, dtype=int)
     edges, text = np.append(edges, len(letters)), letters.tobytes().decode()
 
@@ -55,8 +57,8 @@ def read(execution: Execution, stage: Ints, role: Ints) -> tuple[Ints, Ints, Int
 
     # A silent launch goes with the one before it.
     speaker = np.maximum(0, np.cumsum(np.bincount(spoken, minlength=len(rows))) - 1)
-    keeps = (found_role[speaker] == _KEEP) | (BLOCK_OF_ROLE[role[rows]] == BLOCKS.index("moe"))
-    role[rows] = np.where(keeps, role[rows], found_role[speaker])
+    said = found_role[speaker]
+    role[rows] = np.where((said == _KEEP) | of_moe, role[rows], said)
     layer[rows] = found_layer[speaker]
     return role, layer, layers
 

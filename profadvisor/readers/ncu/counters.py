@@ -25,6 +25,7 @@ _COUNTS = {"grid_size", "block_size", *(name for name, metric in metrics.METRICS
 _MOST_HIT_RATE_PCT = 101
 _MOST_OF_PEAK_PCT = 105
 _MOST_LANES = 32.5
+_WORTH_THREADS = 100  # launches
 
 
 def _highest(counter: str) -> float:
@@ -69,7 +70,7 @@ class Counters:
         chosen: list[tuple[Cells, Array]] = []
         found = sorted(found, key=lambda cells: cells.spelling.rank)
         with ThreadPoolExecutor(THREADS) as pool:
-            each = pool.map if any(cells.columns for cells in found) else map
+            each = pool.map if size >= _WORTH_THREADS and any(cells.columns for cells in found) else map
             parsed = list(each(Cells.parsed, found, repeat(numbers), repeat(size)))
         for cells, (rows, values) in zip(found, parsed, strict=True):
             if len(rows) and cells.spelling.metric == "duration_ns" and not nanoseconds(cells.unit):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from profadvisor.readers.kernel_names import UNNAMED, without_range
 from profadvisor.readers.ncu import log
@@ -14,7 +15,7 @@ from profadvisor.readers.ncu.headings import meaning
 from profadvisor.readers.numbers import Numbers
 from profadvisor.readers.profile import BLOCK, GRID, Device, Profile, table
 from profadvisor.readers.source import Source
-from profadvisor.support.arrays import Array, frame
+from profadvisor.support.arrays import Array, categorical
 from profadvisor.support.wording import count
 
 if TYPE_CHECKING:
@@ -156,7 +157,8 @@ class Launches:
             source.warn(
                 f"skipped {count(self.broken_rows, 'damaged row')}; the counters in them are unknown.", "skipped"
             )
-        if failed := int(np.isnan(list(values.values())).all(axis=0).sum()):
+        by_launch = np.array(list(values.values())).T
+        if failed := int(np.isnan(by_launch).all(axis=1).sum()):
             source.warn(
                 f"{count(failed, 'launch')} of {len(found)} without values (nan or n/a): counted, with no time.",
                 "skipped",
@@ -169,7 +171,7 @@ class Launches:
         places = {device: place for place, device in enumerate(devices)}
         shapes = np.array([launch.grid + launch.block for launch in found])
         columns = {
-            "name": self._names(),
+            "name": categorical(self._names(), np.arange(len(found))),
             "calls": calls,
             "duration_ns": calls * counters["duration_ns"],
             "static_shared_bytes": counters["static_shared_bytes"],
@@ -183,7 +185,7 @@ class Launches:
             layout,
             "ncu",
             table("launches", columns),
-            frame(values),
+            pd.DataFrame(by_launch, columns=list(values), copy=False),
             devices=dict(enumerate(map(_device, devices.values()))),
             spelled=counters.spelled,
             in_order=not self.summarised,

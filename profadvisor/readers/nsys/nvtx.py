@@ -11,7 +11,7 @@ import pandas as pd
 from profadvisor.readers.nsys import database
 from profadvisor.readers.nsys.tables import ON_HOST, Export
 from profadvisor.readers.profile import NO_ID, table
-from profadvisor.support.arrays import Array
+from profadvisor.support.arrays import Array, categorical
 
 # aten::mm, seq = 12, op_id = 345, sizes = [[8, 64], [64, 32]], input_op_ids = [(344,0), (0,-1)]
 _TEXT = re.compile(
@@ -48,12 +48,12 @@ def read(export: Export) -> Annotations:
     own = own[spans.index]
     codes, sequence = np.where(own[:, :1] < 0, labels.coded(export.texts(ids))[places], own).T
     kept = (codes >= 0) & (spans["duration_ns"].to_numpy() > 0)
-    spans, codes = spans.assign(sequence=sequence)[kept], codes[kept]
+    columns = {name: spans[name].to_numpy() for name in spans.columns} | {"sequence": sequence, "label": codes}
     known = list(labels.known)
-    is_operator = np.array([_is_operator(*label) for label in known], dtype=bool)[codes]
+    is_operator = np.array([*(_is_operator(*label) for label in known), False], dtype=bool)[codes]
     return Annotations(
-        _table("ranges", spans[~is_operator], codes[~is_operator], known),
-        _table("operators", spans[is_operator], codes[is_operator], known),
+        _table("ranges", columns, kept & ~is_operator, known),
+        _table("operators", columns, kept & is_operator, known),
         _has_open_range(export),
     )
 
@@ -78,12 +78,12 @@ def _is_operator(name: str, sizes: str, has_sequence: bool, has_op_id: bool) -> 
     return has_sequence or name.startswith("aten::") or (is_emitted and bool(_OPERATOR.match(name)))
 
 
-def _table(kind: str, spans: pd.DataFrame, codes: Array, labels: list[Label]) -> pd.DataFrame:
-    places, used = pd.factorize(codes)
-    names = pd.Categorical([labels[code][0] for code in used]).take(places)
+def _table(kind: str, spans: dict[str, Array], chosen: Array, labels: list[Label]) -> pd.DataFrame:
+    places, used = pd.factorize(spans["label"][chosen])
+    names = categorical([labels[code][0] for code in used], places)
     sizes = [labels[code][1].replace(" ", "") for code in used]
-    inputs = pd.Categorical([f'{{"dims":{each}}}' if each else "" for each in sizes]).take(places)
-    return table(kind, spans.assign(name=names, inputs=inputs))
+    inputs = categorical([f'{{"dims":{each}}}' if each else "" for each in sizes], places)
+    return table(kind, {name: column[chosen] for name, column in spans.items()} | {"name": names, "inputs": inputs})
 
 
 def _has_open_range(export: Export) -> bool:

@@ -15,10 +15,9 @@ from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 import numpy as np
-import pandas as pd
 
 from profadvisor.readers.profile import NO_ID
-from profadvisor.support.arrays import Array, narrow
+from profadvisor.support.arrays import Array, categorical, narrow
 
 Scalar = int | float | str | bool | None
 Id = Annotated[int, msgspec.Meta(ge=NO_ID, le=2**62)]
@@ -149,7 +148,7 @@ class Coded:
     def spread(self, values: list[Any]) -> Any:
         """The column that has, for each row, the entry of `values` at its code."""
         if values and isinstance(values[0], str):
-            return pd.Categorical(values).take(self.codes)
+            return categorical(values, self.codes)
         distinct = np.array(values)
         return (narrow(distinct) if distinct.dtype.kind == "i" else distinct)[self.codes]
 

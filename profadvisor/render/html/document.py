@@ -52,16 +52,19 @@ def fill(
     )
 
 
+@cache
 def _static(name: str) -> Markup:
     return Markup((_HERE / "static" / name).read_text(encoding="utf-8"))
 
 
+@cache
 def _bokeh(name: str) -> Markup:
     """Read from the installed package: importing it would take longer than the rest of the page."""
     file = Path(str(distribution("bokeh").locate_file(f"bokeh/server/static/js/{name}")))
     return Markup(file.read_text(encoding="utf-8"))
 
 
+@cache
 def _digest(script: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 

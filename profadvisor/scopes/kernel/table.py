@@ -15,7 +15,7 @@ from profadvisor.readers.profile import BLOCK, GRID
 from profadvisor.schema.findings import Stack
 from profadvisor.scopes import pace
 from profadvisor.scopes.values import ratio, where
-from profadvisor.support.arrays import Array, first_rows, sums
+from profadvisor.support.arrays import Array, columns_at, first_rows, sums, texts_at
 from profadvisor.support.table import Floats, Ints, Mask, Table, Texts
 
 # Bare names that other compilers give: mangled C++ and Numba, the CuTe DSL, TileLang and Warp.
@@ -54,12 +54,14 @@ def tabulate(execution: Execution, runs: Runs, modelled: Modelled, stack: Stack 
     launches = execution.launches
     group, duration = launches.kernel.astype(np.intp), launches.duration_ns
     leads = first_rows(launches.kernel)
-    size, described = len(leads), execution.profile.launches.iloc[launches.row[leads]]
+    size, recorded, lead_rows = len(leads), execution.profile.launches, launches.row[leads]
     kinds = [execution.kinds[code] for code in launches.name[leads]]
-    full_names = [str(name) for name in described["name"]]
+    full_names = texts_at(recorded, lead_rows, "name")
     short = names.shorten(full_names)
-    blocks = described[BLOCK].to_numpy(dtype=np.int64)
-    shaped = map(_shaped_like_triton, full_names, blocks.tolist(), described["static_shared_bytes"])
+    blocks = columns_at(recorded, lead_rows, BLOCK)
+    shaped = map(
+        _shaped_like_triton, full_names, blocks.tolist(), recorded["static_shared_bytes"].to_numpy()[lead_rows]
+    )
     may_be_triton = execution.profile.from_python is not False or runs_python(execution)
     guesses = ["triton" if may_be_triton and each else "cuda" for each in shaped]
 
@@ -84,7 +86,7 @@ def tabulate(execution: Execution, runs: Runs, modelled: Modelled, stack: Stack 
         family=_texts([kind.family for kind in kinds]),
         operation=_texts([kind.operation for kind in kinds]),
         stack=_texts([stack or kind.stack or guess for kind, guess in zip(kinds, guesses, strict=True)]),
-        grid=described[GRID].to_numpy(dtype=np.int64),
+        grid=columns_at(recorded, lead_rows, GRID),
         block=blocks,
         launches=sums(group, launches.calls, size),
         total_ns=where(timed_calls > 0, total),

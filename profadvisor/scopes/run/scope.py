@@ -32,6 +32,7 @@ class RunScope(Scope):
         super().__init__(len(runs.patterns), kernels.gpu)
         self.runs, self.kernels, self.execution = runs, kernels, kernels.execution
         self.table = tabulate(self.execution, runs, kernels, work)
+        self._kernels_of: dict[tuple[int, ...], list[int]] = {}
 
     def saving(self, row: int, found: Gain) -> Saving:
         table, weights, gain = self.table, self.table.weights, found.at(row)
@@ -104,5 +105,9 @@ class RunScope(Scope):
         return set(np.flatnonzero(inside > self.kernels.table.launches / 2).tolist())
 
     def _kernel_rows(self, rows: list[int]) -> list[int]:
-        launches = self.execution.launches.frame(self.runs.launches_in(rows), "kernel", "duration_ns")
-        return [int(row) for row in launches.groupby("kernel")["duration_ns"].sum().sort_values(ascending=False).index]
+        """The kernels of these runs, the costliest first."""
+        if (key := tuple(rows)) not in self._kernels_of:
+            launches = self.execution.launches.frame(self.runs.launches_in(rows), "kernel", "duration_ns")
+            times = launches.groupby("kernel")["duration_ns"].sum()
+            self._kernels_of[key] = times.sort_values(ascending=False).index.tolist()
+        return self._kernels_of[key]

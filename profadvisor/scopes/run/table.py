@@ -11,6 +11,7 @@ from profadvisor.execution.roles import Role, Stage
 from profadvisor.execution.table import KERNEL, Execution
 from profadvisor.floors.sites import name_of
 from profadvisor.floors.work import Work
+from profadvisor.readers.records import is_kind
 from profadvisor.scopes import pace
 from profadvisor.scopes.kernel import KernelScope
 from profadvisor.scopes.kernel.floor import floor_us, highest_floor_us
@@ -65,6 +66,8 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     rows, run, occurrence, gemm = (runs.members[name].to_numpy() for name in ("launch", "run", "occurrence", "is_gemm"))
     rows, run = rows.astype(np.intp), run.astype(np.intp)  # or numpy widens them at each use
     kernel, time = launches.kernel[rows].astype(np.intp), launches.duration_ns[rows]
+    gemms = np.flatnonzero(gemm)
+    gemm_kernel, gemm_time = kernel[gemms], time[gemms]
     opens = np.flatnonzero(np.diff(occurrence, prepend=-1))
     closes = np.append(opens[1:], len(rows))[: len(opens)] - 1
 
@@ -80,18 +83,22 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
         whole = values >= _WHOLE_PASS * np.maximum.reduceat(values, opens)[occurrence]
         return each_occurrence(np.minimum.reduceat(np.where(whole, values, np.inf), opens))
 
+    def in_any(holds: Mask) -> Mask:
+        return np.asarray(np.bincount(run[holds], minlength=size) > 0)
+
     def hinted(hint: str) -> Mask:
         return np.asarray(np.array([hint in kind.hints for kind in k.table.kind], dtype=bool)[kernel])
 
-    def over_gemms(values: Floats) -> Floats:
-        return total(np.where(gemm, values, 0))
+    def over_gemms(values: Array) -> Floats:
+        """The sum of a value for each of the members that are GEMMs."""
+        return np.bincount(run[gemms], values, size).astype(float)
 
     # Under ncu's cold caches a kernel's own duration goes with its counters.
     own_time = first(k.counter("duration_ns")[kernel], time)
     at_peak = own_time * dram_load(k)[kernel] / 100
     helper = k.table.operation == "helper"
-    gemm_ns = over_gemms(time)
-    slow_gemms = (k.table.has_trait("skinny") | uses_tensor_cores(k).false)[kernel]
+    gemm_ns = over_gemms(gemm_time)
+    slow_gemms = (k.table.has_trait("skinny") | uses_tensor_cores(k).false)[gemm_kernel]
     # Where operations are not counted, the floor may be far too low to promise anything by.
     floors_us = np.where(known(k.counter("ffma")), floor_us(k), highest_floor_us(k))
     concatenating = (k.table.operation == "concatenate")[kernel]
@@ -104,7 +111,7 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
         part=np.array([_part(work, each) for each in first_occurrences], dtype=object),
         occurrences=each_occurrence(np.ones(len(opens))),
         launches=np.bincount(run, minlength=size).astype(float),
-        gemms=total(gemm & ~helper[kernel]),
+        gemms=over_gemms(~helper[gemm_kernel]),
         total_ns=total(time),
         gemm_ns=gemm_ns,
         lightest_pass_ns=lightest(time),
@@ -112,17 +119,17 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
         fused_ns=each_occurrence(fusion.fused_ns(work, k.gpu, rows, opens, time)),
         slow_norm_ns=total(time * hinted("channel-by-channel")),
         attention_ns=total(time * (launches.place.role[rows] == Role.SCORES)),
-        backward=total(launches.place.stage[rows] == Stage.BACKWARD) > 0,
-        updates_with_adam=total(hinted("Adam")) > 0,
+        backward=in_any(launches.place.stage[rows] == Stage.BACKWARD),
+        updates_with_adam=in_any(hinted("Adam")),
         narrowing_ns=each_occurrence(_NARROWING * at_peak[opens]),
-        masked=total((k.table.operation == "mask")[kernel]) > 0,
-        concatenates=total(concatenating) > 0,
+        masked=in_any((k.table.operation == "mask")[kernel]),
+        concatenates=in_any(concatenating),
         carried_ns=total(_carried_ns(execution)[rows]),
-        tensor_busy_ns=over_gemms(own_time * first(tensor_load_bound(k), where(helper, 0))[kernel] / 100),
-        gemm_dram_busy_ns=over_gemms(at_peak),
-        gemm_floor_ns=over_gemms(1e3 * floors_us[kernel]),
-        gemm_filled_ns=over_gemms(time * np.minimum(1, grid_fill(k) / 100)[kernel]),
-        gemms_stay=over_gemms(time * slow_gemms) > gemm_ns / 2,
+        tensor_busy_ns=over_gemms(own_time[gemms] * first(tensor_load_bound(k), where(helper, 0))[gemm_kernel] / 100),
+        gemm_dram_busy_ns=over_gemms(at_peak[gemms]),
+        gemm_floor_ns=over_gemms(1e3 * floors_us[gemm_kernel]),
+        gemm_filled_ns=over_gemms(gemm_time * np.minimum(1, grid_fill(k) / 100)[gemm_kernel]),
+        gemms_stay=over_gemms(gemm_time * slow_gemms) > gemm_ns / 2,
         next_ns=each_occurrence(np.append(launches.duration_ns, np.nan)[rows[closes] + 1]),
         concatenating_ns=total(time * concatenating),
         repeats_heads=each_occurrence((concatenating[opens] & copies_for_decode).astype(float)) > 0,
@@ -135,7 +142,7 @@ def _carried_ns(execution: Execution) -> Floats:
         return np.zeros(len(execution.launches))
     events = execution.events
     small = np.minimum(events.idle.queued, CARRIED_NS, dtype=float)
-    fills = execution.copies_that((execution.profile.copies["kind"] == "memset").to_numpy())
+    fills = execution.copies_that(is_kind(execution.profile.copies, "memset"))
     small[fills] += np.minimum(events.exclusive_ns[fills], CARRIED_NS)
     carried = np.diff(np.cumsum(small, out=small)[events.type == KERNEL], prepend=0)
     return np.asarray(carried * execution.launches.steady)

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from profadvisor.execution import idle
 from profadvisor.execution.events import bounds
 from profadvisor.execution.intervals import covered
 from profadvisor.execution.patterns.fusable import Runs
 from profadvisor.execution.table import GRAPH, KERNEL, Execution, Idle, Launches
 from profadvisor.naming import names
-from profadvisor.readers.records import is_named
+from profadvisor.readers.records import is_kind, is_named, named
 from profadvisor.support.arrays import first_rows, numbered, sums
 from profadvisor.support.table import Floats, Ints, Mask, Table, Texts
 
@@ -52,11 +51,11 @@ def tabulate(execution: Execution, runs: Runs) -> Timeline:
         return execution.sum_by_phase(events.exclusive_ns, chosen)
 
     pageable = execution.copies_that(copies["pageable"].to_numpy())
-    migrated = execution.copies_that((copies["managed"] & (copies["kind"] == "htod")).to_numpy())
-    over_link = execution.copies_that(copies["kind"].isin(("htod", "dtoh")).to_numpy())
+    is_migration = copies["managed"].to_numpy() & is_kind(copies, "htod")
+    migrated, over_link = execution.copies_that(is_migration), execution.copies_that(is_kind(copies, "htod", "dtoh"))
     communicates = np.array([*(each.family == "communication" for each in execution.kinds), False])[events.name]
-    calls = idle.named(execution.profile.api_calls[: 0 if execution.is_timeline else None], r"cu(da)?Launch\w*Kernel")
-    of_cache = runs.launches_of("kv-cache-copy")["launch"].to_numpy()
+    calls = named(execution.profile.api_calls[: 0 if execution.is_timeline else None], r"cu(da)?Launch\w*Kernel")
+    of_cache = runs.launches_in([run for run, pattern in enumerate(runs.patterns) if pattern == "kv-cache-copy"])
     appends = of_cache[execution.by_kind(lambda kind: kind.operation == "concatenate")[of_cache]]
     cache_copies = np.bincount(launches.phase[appends], minlength=size)
     seen_once = np.bincount(launches.phase[_in_one_step(launches)], minlength=size)
@@ -78,22 +77,24 @@ def tabulate(execution: Execution, runs: Runs) -> Timeline:
         regrows_cache=cache_copies >= 2 * np.maximum(phases.steps, 2),  # keys and values, in at least two steps
         shapes_change=(phases.steps > 2) & (seen_once >= phases.steps),
         launch_call_ns=np.full(size, calls["duration_ns"].sum()) if len(calls) else unknown,
-        faulting_ns=if_timeline(_faulting_ns(execution)),
+        faulting_ns=if_timeline(_faulting_ns(execution, is_migration)),
         migrated_in_bytes=sums(events.phase[migrated], copies["bytes"].to_numpy()[events.row[migrated]], size),
         loading_steps=loading_steps,
         longest_loading=longest_loading,
     )
 
 
-def _faulting_ns(execution: Execution) -> Floats:
+def _faulting_ns(execution: Execution, is_migration: Mask) -> Floats:
     """A prefetch migrates too, but then no page faults. Migrations stand in only where faults were not recorded."""
     profile, events = execution.profile, execution.events
+    total = np.zeros(len(execution.phases))
+    if not len(profile.page_faults) and not is_migration.any():
+        return total
     prefetches = is_named(profile.api_calls, r"cu(da)?MemPrefetch").any()
-    migrations = profile.copies[profile.copies["managed"] & (profile.copies["kind"] == "htod") & (not prefetches)]
+    migrations = profile.copies[is_migration & (not prefetches)]
     stalls = (profile.page_faults if len(profile.page_faults) else migrations).dropna(
         subset=["start_ns", "duration_ns"]
     )
-    total = np.zeros(len(execution.phases))
     for device, own in stalls.groupby("device"):
         kernels = events[(events.type == KERNEL) & (events.device == device) & ~np.isnan(events.start_ns)]
         during = covered(*bounds(own), kernels.start_ns, kernels.start_ns + kernels.duration_ns)
