@@ -15,6 +15,8 @@ from profadvisor.readers.nsys import database as sqlite_file
 
 MIB = 1 << 20
 KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
+CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
+ONLY_QUESTIONS = f"update StringIds set value = 'cuKernelGetName' where id in (select nameId from {CALLS})"
 TIME = "gpu__time_duration.sum"
 ENDLESS = (
     "with recursive n(i) as (select 1 union all select i + 1 from n) select i as start, i as 'end', i as id from n"
@@ -27,12 +29,14 @@ def with_view(name):
         return db.serialize()
 
 
-def with_endless_pages():
+def with_endless_pages(table=KERNELS, script=""):
     """Twelve levels of pages, in each of which all 100 children are the next one."""
     with database(seed("SQLite")) as db:
-        (root,) = db.execute("select rootpage from sqlite_master where name = ?", [KERNELS]).fetchone()
+        db.executescript(script)
+        (root,) = db.execute("select rootpage from sqlite_master where name = ?", [table]).fetchone()
         (size,) = db.execute("pragma page_size").fetchone()
-    pages = [seed("SQLite")[at : at + size] for at in range(0, len(seed("SQLite")), size)]
+        content = db.serialize()
+    pages = [content[at : at + size] for at in range(0, len(content), size)]
     pages.append(pages[root - 1])
     for _ in range(12):
         child, places = struct.pack(">I", len(pages)), range(size - 500, size, 5)
@@ -45,6 +49,7 @@ def with_endless_pages():
 
 HOSTILE = {
     "endless pages": (with_endless_pages, "a table does not end"),
+    "endless calls, none of them wanted": (lambda: with_endless_pages(CALLS, ONLY_QUESTIONS), "a table does not end"),
     "gzip bomb": (lambda: gzip.compress(b"a" * 16 * MIB) * 2048, "more than 500 times its size"),
     "endless kernels": (lambda: with_view(KERNELS), "is a view"),
     "endless names": (lambda: with_view("StringIds"), "is a view"),

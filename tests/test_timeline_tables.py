@@ -133,6 +133,15 @@ def test_sampled_metrics(export):
     assert samples.fillna(-1).to_numpy().tolist() == [[30, 0, -1, -1, -1, -1], [50, 0, 80, -1, 90, -1]]
 
 
+def test_calls_that_only_ask_the_driver_are_left_out(export):
+    profile = export(
+        "insert into StringIds values (9001, 'cuKernelGetName'), (9002, 'cuLibraryGetKernel');"
+        f"update {RUNTIME} set nameId = 9000 + rowid where rowid in (1, 2)"
+    )
+    names = profile.api_calls["name"].tolist()
+    assert (names.count("cuKernelGetName"), names.count("cuLibraryGetKernel")) == (0, 1)
+
+
 def test_launch_details_of_an_export(export):
     launches = export(
         f"update {KERNEL} set registersPerThread = 168, staticSharedMemory = 1024, dynamicSharedMemory = 65536, "

@@ -59,7 +59,7 @@ def _shares(last_row: int | None) -> list[str]:
     if not last_row or threads < 2:
         return [""]
     edges = [-(2**63), *(last_row * part // threads for part in range(1, threads)), 2**63]
-    return [f"where _rowid_ between {low} and {high - 1}" for low, high in pairwise(edges)]
+    return [f"and _rowid_ between {low} and {high - 1}" for low, high in pairwise(edges)]
 
 
 def _has_failed(future: Future[list[Array]]) -> bool:
@@ -79,14 +79,33 @@ class Database:
     def columns(self, table: str) -> set[str]:
         return {row[1] for row in self.execute(f"pragma table_info({table})")} if table in self.tables else set()
 
-    def integers(self, table: str, expressions: list[str]) -> list[Array]:
-        """A column for each expression, none of which may be NULL."""
-        # With no other condition, each row that SQLite visits counts towards the limit.
-        select = f"select {', '.join(expressions)} from {table} not indexed"
+    def required_columns(self, table: str) -> set[str]:
+        """Those that are declared NOT NULL."""
+        return {row[1] for row in self.execute(f"pragma table_info({table})") if row[3]}
+
+    def is_long(self, table: str) -> bool:
+        return (self._last_row(table) or 0) >= _THREAD_ROWS
+
+    def integers(self, table: str, expressions: list[str], where: str = "") -> list[Array]:
+        """A column for each expression, of the rows that meet `where`. Anything but a whole number is a DamageError."""
+        # A limit counts only the rows that a query gives, so it cannot end one that passes over rows for ever.
+        if where and self.execute(f"select 1 from {table} not indexed limit 1 offset {self._most_rows}").fetchone():
+            raise DamageError(_ENDLESS)
+        select = f"select {', '.join(expressions)} from {table} not indexed where {where or 'true'}"
         last = self._last_row(table)
         queries = [f"{select} {share} limit {self._most_rows + 1}" for share in _shares(last)]
+        if last is not None and last < _THREAD_ROWS:
+            shares = [self._read(queries[0], threading.Event(), deque())]
+        else:
+            shares = self._read_in_threads(table, queries, last)
+        if sum(len(share[0]) for share in shares) > self._most_rows:
+            raise DamageError(_ENDLESS)
+        return [np.concatenate([share.pop(0) for share in shares]) for _ in expressions]
+
+    def _read_in_threads(self, table: str, queries: list[str], rows: int | None) -> list[list[Array]]:
+        """The columns of each query. Meanwhile this thread shows the progress, and takes a Ctrl-C."""
         stop, batches = threading.Event(), deque[int]()
-        with ThreadPoolExecutor(len(queries)) as pool, progress.meter(f"Reading {table}", last) as advance:
+        with ThreadPoolExecutor(len(queries)) as pool, progress.meter(f"Reading {table}", rows) as advance:
             try:
                 futures = [pool.submit(self._read, query, stop, batches) for query in queries]
                 while wait(futures, _PROGRESS_S, FIRST_EXCEPTION).not_done and not any(map(_has_failed, futures)):
@@ -94,10 +113,7 @@ class Database:
                         advance(batches.popleft())
             finally:
                 stop.set()
-        shares = [future.result() for future in futures]
-        if sum(len(share[0]) for share in shares) > self._most_rows:
-            raise DamageError(_ENDLESS)
-        return [np.concatenate([share.pop(0) for share in shares]) for _ in expressions]
+        return [future.result() for future in futures]
 
     def texts(self, table: str, column: str) -> Iterator[list[str | None]]:
         """In batches, and in the order that `integers` gives."""
@@ -129,6 +145,8 @@ class Database:
                 statement.set_options(**{adbc_driver_sqlite.StatementOptions.BATCH_ROWS.value: str(_BATCH_ROWS)})
                 statement.set_sql_query(query)
                 with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as reader:
+                    if any(each.type != pa.int64() for each in reader.schema):
+                        raise DamageError("a cell holds no whole number")
                     columns = [Growing() for _ in reader.schema]
                     for batch in reader:
                         if stop.is_set():

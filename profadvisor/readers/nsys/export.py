@@ -132,11 +132,10 @@ def _launches(source: Source, export: Export, gpus: Gpus, calls: pd.DataFrame) -
 
 
 def _api_calls(export: Export) -> pd.DataFrame:
-    calls = export.spans(CUPTI + "RUNTIME", {**ON_HOST, "correlation": "correlationId", "name": "nameId"})
-    ids = calls["name"].unique()
-    questions = [each for each, name in zip(ids, export.texts(ids), strict=True) if _QUESTION.match(name or "")]
-    kept = np.flatnonzero(~np.isin(calls["name"].to_numpy(), questions))
-    columns = {name: calls[name].to_numpy()[kept] for name in calls.columns}
+    questions = export.ids_of(_QUESTION, start="cu") if "nameId" in export.columns(CUPTI + "RUNTIME") else []
+    no_question = f"(nameId in ({','.join(map(str, questions))})) is not true" if questions else ""
+    calls = export.spans(CUPTI + "RUNTIME", {**ON_HOST, "correlation": "correlationId", "name": "nameId"}, no_question)
+    columns = {name: calls[name].to_numpy() for name in calls.columns}
     return table("api_calls", columns | {"name": export.strings(columns["name"])})
 
 

@@ -1,6 +1,7 @@
 """The tables of an nsys export, read as whole numbers. Versions of nsys differ in their tables and columns."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from profadvisor.readers.nsys import database
 from profadvisor.readers.profile import LATEST_NS, LONGEST_NS, NO_ID
 from profadvisor.readers.source import Source
-from profadvisor.support.arrays import Array, frame, narrow
+from profadvisor.support.arrays import Array, categorical, frame, narrow
 from profadvisor.support.wording import clipped
 
 CUPTI = "CUPTI_ACTIVITY_KIND_"
@@ -32,6 +33,10 @@ _READ = re.compile(
 _MOST_RECORDS = 1 << 16  # of a table that describes the machine: 256 processes that each see 256 GPUs
 
 
+def _first_column(sql: str) -> str:
+    return sql.split()[0].strip('"')
+
+
 class Export:
     def __init__(self, source: Source, db: database.Database) -> None:
         self.db, self.tables, self.columns = db, db.tables, db.columns
@@ -43,24 +48,40 @@ class Export:
 
     def numbers(self, name: str, wanted: dict[str, str]) -> pd.DataFrame:
         """Whole numbers by expression. One that is NULL, or whose column this version lacks, is NO_ID."""
-        have = self.columns(name)
-        given = {key: sql for key, sql in wanted.items() if sql.split()[0].strip('"') in have}
-        if not given:
-            return frame(dict.fromkeys(wanted, np.empty(0, np.int64)))
-        read = self.db.integers(name, [f"coalesce(cast({sql} as integer), {NO_ID})" for sql in given.values()])
-        return frame(dict.fromkeys(wanted, np.full(len(read[0]), NO_ID, np.int8)) | dict(zip(given, read, strict=True)))
+        return frame(self._numbers(name, wanted))
 
-    def spans(self, name: str, wanted: dict[str, str]) -> pd.DataFrame:
-        """`numbers` without the rows whose times are impossible. The index tells which are left."""
+    def _numbers(self, name: str, wanted: dict[str, str], where: str = "") -> dict[str, Array]:
+        have = self.columns(name)
+        given = {key: sql for key, sql in wanted.items() if _first_column(sql) in have}
+        if not given:
+            return dict.fromkeys(wanted, np.empty(0, np.int64))
+        read = self._integers(name, list(given.values()), where)
+        return dict.fromkeys(wanted, np.full(len(read[0]), NO_ID, np.int8)) | dict(zip(given, read, strict=True))
+
+    def _integers(self, name: str, expressions: list[str], where: str) -> list[Array]:
+        """Mending each cell takes a fifth of the time, so a long table is first read as if it were sound."""
+        if self.db.is_long(name):
+            required = self.db.required_columns(name)
+            plain = [sql if _first_column(sql) in required else f"coalesce({sql}, {NO_ID})" for sql in expressions]
+            with suppress(database.DamageError):
+                return self.db.integers(name, plain, where)
+        return self.db.integers(name, [f"coalesce(cast({sql} as integer), {NO_ID})" for sql in expressions], where)
+
+    def spans(self, name: str, wanted: dict[str, str], where: str = "") -> pd.DataFrame:
+        """`numbers` without the rows whose times are impossible. The index tells which are left.
+
+        `where` is a condition in SQL that the rows have to meet.
+        """
         if (have := self.columns(name)) and not {"start", "end"} <= have:
             raise database.DamageError(f"{name} has no start or no end")
-        rows = self.numbers(name, wanted)
+        rows = self._numbers(name, wanted, where)
         if "global_thread" in wanted:
-            ids = rows.pop("global_thread").to_numpy().astype(np.int64, copy=False)
+            ids = rows.pop("global_thread").astype(np.int64, copy=False)
             rows["process"], rows["thread"] = narrow(ids >> 24), narrow(ids & ID_MASK)
-        sound = rows["start_ns"].between(-LATEST_NS, LATEST_NS) & rows["duration_ns"].between(0, LONGEST_NS)
-        self.left_out[name] = len(rows) - int(sound.sum())
-        return rows[sound] if self.left_out[name] else rows
+        starts, lengths = rows["start_ns"], rows["duration_ns"]
+        sound = (starts >= -LATEST_NS) & (starts <= LATEST_NS) & (lengths >= 0) & (lengths <= LONGEST_NS)
+        self.left_out[name] = len(sound) - int(sound.sum())
+        return frame(rows)[sound] if self.left_out[name] else frame(rows)
 
     def records(self, name: str) -> list[dict[str, object]]:
         """The rows of a short table."""
@@ -74,6 +95,11 @@ class Export:
         found = dict(self.db.execute(f"select id, cast(value as text) from StringIds where id in ({listed})"))
         return [found.get(key) for key in ids.tolist()]
 
+    def ids_of(self, pattern: re.Pattern[str], start: str) -> list[int]:
+        """The ids of the strings that begin with `start` and match the pattern."""
+        query = "select id, cast(value as text) from StringIds where value like ? and typeof(id) = 'integer'"
+        return [key for key, text in self.db.execute(query, [start + "%"]) if pattern.match(text)]
+
     def strings(self, ids: "pd.Series[int] | Array") -> "pd.Categorical[str]":
         codes, used = pd.factorize(np.asarray(ids))
-        return pd.Categorical([text or "(unnamed)" for text in self.texts(used)]).take(codes)
+        return categorical([text or "(unnamed)" for text in self.texts(used)], codes)
