@@ -14,15 +14,16 @@ import pytest
 from conftest import as_csv, metrics_csv, rows_of, trace_json, unpacked
 from damage import CELLS, JSON_VALUES, database, seed
 
-from profadvisor import InputError
+from profadvisor import InputError, readers
 from profadvisor.readers import delimited, source
 from profadvisor.readers.ncu.launches import Launches
 from profadvisor.readers.nsys import database as sqlite_file
 from profadvisor.readers.numbers import Numbers
 from profadvisor.readers.pytorch import json_stream
-from profadvisor.support import arrays, progress
+from profadvisor.support import arrays, progress, threads
 
 RAW = "moe-experts.before.raw.csv"
+KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 TIME = "gpu__time_duration.sum"
 
 
@@ -55,6 +56,7 @@ def test_a_raw_page_by_column_is_the_same_as_by_row(analyze, monkeypatch, varian
     monkeypatch.setattr(delimited, "_WORTH_COLUMNS", len(text))
     expected = analyze(text)
     monkeypatch.setattr(delimited, "_WORTH_COLUMNS", 0)
+    monkeypatch.setattr("profadvisor.readers.ncu.counters._WORTH_THREADS", 0)
     monkeypatch.setattr(source, "_BLOCK", 70_000)
     monkeypatch.setattr(Launches, "add_column", lambda *arguments: taken.append(add(*arguments)))
     assert analyze(text) == expected and taken
@@ -88,6 +90,27 @@ def test_a_table_shared_among_threads_is_read_whole(analyze, monkeypatch):
     for name, value in (("_THREAD_ROWS", 1), ("THREADS", 3), ("_BATCH_ROWS", 50)):
         monkeypatch.setattr(sqlite_file, name, value)
     assert analyze(content) == expected
+
+
+@pytest.mark.parametrize("row", [1, 9], ids=["first batch", "later batch"])
+@pytest.mark.parametrize("cell", ["null", "7.5", "'7 blocks'", "x'37'"])
+def test_an_odd_cell_is_read_in_a_long_table_as_in_a_short_one(save, monkeypatch, row, cell):
+    with database(seed("SQLite")) as db:
+        db.executescript(f"create table t as select * from {KERNELS}; drop table {KERNELS}")  # without its constraints
+        db.executescript(f"update t set gridX = {cell} where rowid = {row}; alter table t rename to {KERNELS}")
+        path = str(save(db.serialize()))
+    expected = readers.read(path).launches
+    assert expected["grid_x"][row - 1] == (0 if cell == "null" else 7)
+    for name, value in (("_THREAD_ROWS", 1), ("THREADS", 1), ("_BATCH_ROWS", 4)):
+        monkeypatch.setattr(sqlite_file, name, value)
+    assert readers.read(path).launches.equals(expected)
+
+
+@pytest.mark.parametrize("name", ["mixtral-generate.before.sqlite", "models/llama8b-decode.graph.sqlite"])
+def test_work_on_a_second_core_changes_nothing(analyze, monkeypatch, name):
+    expected = analyze(unpacked(name))
+    monkeypatch.setattr(threads, "_WORTH_A_THREAD", 0)
+    assert analyze(unpacked(name)) == expected
 
 
 @pytest.mark.parametrize(
@@ -143,6 +166,11 @@ def test_combinations_are_numbered_however_far_apart_their_values_lie():
     wide = np.array([2**62, -(2**62), 2**62, 0, 2**62])
     numbers = arrays.numbered(wide, wide, np.array([-128, 127, -128, 0, 127], dtype=np.int8))
     assert (numbers.tolist(), arrays.first_rows(numbers).tolist()) == ([0, 1, 0, 2, 3], [0, 1, 3, 4])
+
+
+def test_few_combinations_are_numbered_in_the_order_of_their_first_rows():
+    numbers = arrays.numbered(np.array([7, 5, 7, 5, 5, 7, 7, 5]), np.array([0, -1, 0, 0, -1, -1, 0, 0], dtype=np.int8))
+    assert numbers.tolist() == [0, 1, 0, 2, 1, 3, 0, 2]
 
 
 @pytest.mark.parametrize("top", [127, 32767, 2**31 - 1])

@@ -9,7 +9,7 @@ from profadvisor.errors import InputError
 from profadvisor.execution import events as event_table
 from profadvisor.execution import idle, marks, phases, places, untraced
 from profadvisor.execution.intervals import covered
-from profadvisor.execution.patterns import fusable, moe
+from profadvisor.execution.patterns import fusable, letters, moe
 from profadvisor.execution.patterns.fusable import Runs
 from profadvisor.execution.table import (
     COPY,
@@ -31,6 +31,7 @@ from profadvisor.readers.profile import BLOCK, GRID, NO_ID, Profile
 from profadvisor.support import progress
 from profadvisor.support.arrays import Array, narrow, numbered, picked
 from profadvisor.support.table import Floats, Ints, filled
+from profadvisor.support.threads import meanwhile
 from profadvisor.support.wording import clipped
 
 _NAMED_RANGES = 12  # in the message for a range that is not there
@@ -54,9 +55,10 @@ def build(
     table = _phases(steps, draft["phase"].to_numpy()[steps.first], profile, launch_ns)
     unplaced = Execution(profile, tuple(kinds), events, _launches(events, table, profile), steps, table, markers)
     progress.reached("Finding layers and patterns", 0.3)
+    spelling = meanwhile(lambda: letters.spell(unplaced, steps=True), len(events))
     experts = moe.find(unplaced)
     execution = places.placed(unplaced, experts)
-    return execution, fusable.find(execution, experts)
+    return execution, fusable.find(execution, experts, spelling())
 
 
 def _column(draft: pd.DataFrame, name: str, without_timeline: object) -> Array:

@@ -10,8 +10,9 @@ from profadvisor.execution.intervals import covered, outermost, reached
 from profadvisor.execution.table import COPY, GRAPH, KERNEL
 from profadvisor.readers.profile import NO_ID, Profile
 from profadvisor.readers.records import call_keys
-from profadvisor.support.arrays import Array, coded, extended, frame, narrow
+from profadvisor.support.arrays import Array, coded, frame, narrow
 from profadvisor.support.table import Floats, Ints
+from profadvisor.support.threads import meanwhile
 
 _SHARED = ("start_ns", "duration_ns", "calls", "device", "stream", "process", "correlation")
 
@@ -36,7 +37,9 @@ def build(profile: Profile, communicates: NDArray[np.bool_]) -> pd.DataFrame:
     columns["name"] = np.pad(coded(profile.launches, "name").codes, (0, sum(sizes[1:])), constant_values=-1)[order]
     if not profile.is_timeline:
         return frame(columns | {"exclusive_ns": columns["duration_ns"]})
-    events = _with_calls(frame(columns | _shares(columns, communicates)), profile.api_calls)
+    shares = meanwhile(lambda: _shares(columns, communicates), sum(sizes))
+    calls = _call_columns(frame(columns), profile.api_calls)
+    events = frame(columns | shares() | calls)
     if profile.operators_borrowed:
         place_in_graph = np.pad(profile.launches["place_in_graph"].to_numpy(), (0, sum(sizes[1:])))[order]
         events["issued_ns"] = events["issued_ns"].to_numpy() + place_in_graph
@@ -72,20 +75,21 @@ def _shares(columns: dict[str, Array], communicates: NDArray[np.bool_]) -> dict[
     return {"exclusive_ns": exclusive, "gap_ns": gaps}
 
 
-def _with_calls(events: pd.DataFrame, calls: pd.DataFrame) -> pd.DataFrame:
+def _call_columns(events: pd.DataFrame, calls: pd.DataFrame) -> dict[str, Array]:
     at, found = _calls_of(events, calls)
     starts = events["start_ns"].to_numpy()
     if not found.any():
-        return extended(
-            events, issued_ns=starts, returned_ns=np.full(len(at), np.nan), thread=np.full(len(at), NO_ID, np.int8)
-        )
+        return {
+            "issued_ns": starts,
+            "returned_ns": np.full(len(at), np.nan),
+            "thread": np.full(len(at), NO_ID, np.int8),
+        }
     issued = np.where(found, calls["start_ns"].to_numpy()[at], starts)
-    return extended(
-        events,
-        issued_ns=issued,
-        returned_ns=np.where(found, issued + calls["duration_ns"].to_numpy()[at], np.nan),
-        thread=np.where(found, calls["thread"].to_numpy()[at], NO_ID),
-    )
+    return {
+        "issued_ns": issued,
+        "returned_ns": np.where(found, issued + calls["duration_ns"].to_numpy()[at], np.nan),
+        "thread": np.where(found, calls["thread"].to_numpy()[at], NO_ID),
+    }
 
 
 def _calls_of(events: pd.DataFrame, calls: pd.DataFrame) -> tuple[Ints, NDArray[np.bool_]]:

@@ -10,6 +10,7 @@ from profadvisor.readers.profile import Profile
 from profadvisor.readers.records import call_keys, is_kind, is_named
 from profadvisor.support.arrays import Array, extended, narrow
 from profadvisor.support.table import Floats
+from profadvisor.support.threads import meanwhile
 
 CAUSES = ("launch", "sync", "host", "allocation", "loading", "queued", "profiler")
 
@@ -44,8 +45,9 @@ def split(events: pd.DataFrame, profile: Profile) -> pd.DataFrame:
         parts[cause] += lengths
         np.subtract(rest, lengths, out=rest)
 
-    later_node, from_graph = _graph_nodes(events)
     returned = events.pop("returned_ns").to_numpy()
+    waits = meanwhile(lambda: _since_last(events, calls[timed & _blocks(calls, profile.copies)]), len(events))
+    later_node, from_graph = _graph_nodes(events)
     waited = np.where(np.isnan(returned), gap < _DEVICE_GAP_NS, returned + _LAUNCH_LATENCY_NS < starts)
     del returned
     charge("queued", gap * (later_node | waited))
@@ -67,7 +69,7 @@ def split(events: pd.DataFrame, profile: Profile) -> pd.DataFrame:
     charge("loading", rest * (long & (parts["loading"] > 0)))
     charge("host", rest * long)
 
-    syncs, blocked = _since_last(events, calls[timed & _blocks(calls, profile.copies)])
+    syncs, blocked = waits()
     charge("sync", _after_syncs(rest, syncs, blocked))
     charge("launch", rest)
     return extended(

@@ -49,6 +49,7 @@ from profadvisor.scopes.static import StaticScope
 from profadvisor.scopes.static.scope import of_files
 from profadvisor.scopes.timeline import TimelineScope
 from profadvisor.support import progress
+from profadvisor.support.threads import meanwhile
 
 _SAME_MEMORY = 0.1  # of the bandwidth; the next product with the same chip differs by more
 
@@ -80,6 +81,7 @@ def diagnose(profiles: list[Profile], options: Options, notices: list[Notice]) -
 
     progress.reached("Finding steps", 0)
     case, modelled = _case(measured, gpu, options, notices)
+    places = meanwhile(lambda: step_times.places(case.execution), len(case.execution.launches))
     scopes = case.scopes
     if code:
         scopes["static"] = code
@@ -107,7 +109,9 @@ def diagnose(profiles: list[Profile], options: Options, notices: list[Notice]) -
         plan=planned.steps,
         beyond=planned.beyond,
         what_if=_what_if(case, options.what_if),
-        kernels=kernels.table(case, floor.unexplained(case, found, options.rules), kernel_findings.link(case, found)),
+        kernels=kernels.table(
+            case, floor.unexplained(case, found, options.rules), kernel_findings.link(case, found), places()
+        ),
         findings=findings,
         not_evaluated=missing,
         next_capture=next_capture(case, undecided),
@@ -174,9 +178,10 @@ def _case(
     listed, modelled = workloads.model(execution, runs, least, _shapes(execution, options, notices), gpu, notices)
     table = tabulate(execution, runs, modelled, options.stack)
     kernel = KernelScope(table, inputs.counters_for(table, profiles, main, notices), gpu, execution, profiles)
+    run = meanwhile(lambda: RunScope(runs, kernel, least), len(execution.launches))
     script = record(execution, least)
-    run, timeline = RunScope(runs, kernel, least), TimelineScope(execution, runs, gpu, script)
-    return Case(execution, gpu, runs, kernel, run, timeline, least, script), listed
+    timeline = TimelineScope(execution, runs, gpu, script)
+    return Case(execution, gpu, runs, kernel, run(), timeline, least, script), listed
 
 
 def _what_if(case: Case, changes: Changes | None) -> WhatIf | None:

@@ -7,10 +7,10 @@ import numpy as np
 
 from profadvisor.hardware.metrics import STALLS
 from profadvisor.reporting.kernel_findings import KernelFindings
-from profadvisor.reporting.step_times import places
 from profadvisor.reporting.timing import timings
 from profadvisor.schema.floor import Unexplained
 from profadvisor.schema.report import Kernel, Roofline
+from profadvisor.schema.step_times import Place
 from profadvisor.scopes.case import Case
 from profadvisor.scopes.kernel.arithmetic import (
     fp32_flops,
@@ -29,7 +29,9 @@ from profadvisor.scopes.kernel.stalls import stall_share
 from profadvisor.support.arrays import Array
 
 
-def table(case: Case, unexplained: dict[int, Unexplained], found: KernelFindings) -> list[Kernel]:
+def table(
+    case: Case, unexplained: dict[int, Unexplained], found: KernelFindings, placed: dict[int, list[Place]]
+) -> list[Kernel]:
     k = case.kernel
     if not k.size:
         return []
@@ -38,7 +40,7 @@ def table(case: Case, unexplained: dict[int, Unexplained], found: KernelFindings
         stalls = {reason: stall_share(k, reason) for reason in STALLS}
     flops = {"fp32": fp32_flops(k), "fp64": fp64_flops(k), "half": half_flops(k)}
     flops |= {f"{precision} tensor": values for precision, values in tensor_flops_by_precision(k).items()}
-    timed, placed = timings(case), places(case.execution)
+    timed = timings(case)
     limits = case.kernel_limits
     shown = [name for name, signal in k.catalogue.signals.items() if signal.unit != "flag" and case.kernel.has_counters]
     used, stalled, counted, signals = (

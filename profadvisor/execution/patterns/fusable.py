@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from profadvisor.execution.patterns import grammar, in_model, moe
-from profadvisor.execution.patterns.letters import Spans, Spelling, between, letter, spans, spell, within
+from profadvisor.execution.patterns.letters import Spans, Spelling, between, letter, spans, within
 from profadvisor.execution.roles import Role
 from profadvisor.execution.table import Execution, PhaseName
 from profadvisor.support.arrays import frame, narrow, spanned
@@ -36,7 +36,8 @@ class Runs:
         return np.asarray(self.members["launch"].to_numpy().compress(chosen.take(self.members["run"].to_numpy())))
 
 
-def find(execution: Execution, layers: moe.Layers) -> Runs:
+def find(execution: Execution, layers: moe.Layers, spelling: Spelling) -> Runs:
+    """`spelling` has the launches step by step. Each pattern claims in it what it finds."""
     found = [
         (pattern, *layers.spelling.rows(where))
         for pattern in ("moe-routing", "expert-loop", "sibling-gemms", "weight-gather")
@@ -44,7 +45,6 @@ def find(execution: Execution, layers: moe.Layers) -> Runs:
     ]
     looped = np.concatenate([np.zeros(0, dtype=int), *(rows for pattern, rows, _ in found if pattern == "expert-loop")])
     found += in_model.whole_parts(execution, looped)
-    spelling = spell(execution, steps=True)
     taken = np.zeros(len(execution.launches) + 1, dtype=bool)
     for _, rows, _ in found:
         taken[rows] = True
