@@ -1,5 +1,6 @@
 """Fixtures that open a result's page in Chromium. They import what they need late, since every test loads this file."""
 
+import functools
 import os
 import shutil
 
@@ -15,30 +16,50 @@ def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         (pytest.fail if os.environ.get("PROFADVISOR_REQUIRE_BROWSER") else pytest.skip)("no chromium on PATH")
     with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        # A page is gone again before the optimising compilers would have paid for themselves.
+        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--js-flags=--max-opt=1"])
+
+
+@pytest.fixture(scope="module")
+def tab_for(browser):
+    """Tests with the same options share a tab, since opening one takes as long as loading a page in it."""
+
+    @functools.cache
+    def open_tab(width, color_scheme, permissions):
+        viewport = {"width": width, "height": 800}
+        return browser.new_page(viewport=viewport, color_scheme=color_scheme, permissions=list(permissions))
+
+    return open_tab
 
 
 @pytest.fixture
-def show(browser, save):
-    """Opens a result's page. The test fails on any request, console error or dialog."""
+def show(tab_for, save):
+    """Loads a result's page anew. The test fails on any request, console error or dialog."""
     from playwright.sync_api import expect
 
     from profadvisor.render import html
 
-    faults, pages = [], []
+    faults, addresses, tabs = [], [], set()
+    listeners = {
+        "request": lambda each: each.url.startswith((*addresses, "data:")) or faults.append(each.url),
+        "console": lambda each: each.type in ("error", "warning") and faults.append(each.text),
+        "pageerror": lambda error: faults.append(error),
+        "dialog": lambda dialog: (faults.append("a dialog"), dialog.dismiss()),
+    }
 
-    def open_page(result, width=1280, **options):
-        address = save(html.page(result), f"page-{len(pages)}.html").as_uri()
-        pages.append(page := browser.new_page(viewport={"width": width, "height": 800}, **options))
-        page.on("request", lambda each: each.url.startswith((address, "data:")) or faults.append(each.url))
-        page.on("console", lambda each: each.type in ("error", "warning") and faults.append(each.text))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append("a dialog"), dialog.dismiss()))
-        page.goto(address)
-        expect(page.locator("figure:not([data-drawn])")).to_have_count(0, timeout=30_000)
-        return page
+    def load(result, width=1280, color_scheme="light", permissions=()):
+        addresses.append(save(html.page(result), f"page-{len(addresses)}.html").as_uri())
+        if (tab := tab_for(width, color_scheme, tuple(permissions))) not in tabs:
+            tabs.add(tab)
+            for event, listener in listeners.items():
+                tab.on(event, listener)
+        tab.goto(addresses[-1])
+        expect(tab.locator("figure:not([data-drawn])")).to_have_count(0, timeout=30_000)
+        return tab
 
-    yield open_page
-    for page in pages:
-        page.close()
+    yield load
+    for tab in tabs:
+        tab.mouse.move(0, 0)  # or the next page would open with the pointer on it
+        for event, listener in listeners.items():
+            tab.remove_listener(event, listener)
     assert faults == []
