@@ -3,6 +3,7 @@ import csv
 import functools
 import gc
 import gzip
+import inspect
 import io
 import json
 import os
@@ -19,10 +20,27 @@ pytest_plugins = ["browser"]
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "fixtures"
-OVER_ALL_FIXTURES = ("test_first_screen", "test_measured", "test_real_kernels")
+# test_first_screen analyses every fixture, and the others use many of those reports.
+OVER_ALL_FIXTURES = (
+    "test_advice",
+    "test_borrowed",
+    "test_compare",
+    "test_compare_models",
+    "test_first_screen",
+    "test_gate_in_ci",
+    "test_measured",
+    "test_real_kernels",
+    "test_real_models",
+    "test_rules",
+    "test_timeline",
+)
+# These keep nothing from one test to the next. They run last, in whichever process is free.
+UNGROUPED = ("test_capture", "test_ranks", "test_writing")
 
 # The test processes fill the cores already, and a numerical library's idle threads would spin beside them.
 os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Importing and analysing make many objects and little garbage, and the reports that tests share stay to the end.
+gc.set_threshold(100_000)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -30,13 +48,13 @@ def pytest_collection_modifyitems(items):
     """A file stays in one process, which keeps its reports. Files that go over the same fixtures share a process."""
     for item in items:
         file = item.path.stem
-        item.add_marker(pytest.mark.xdist_group("fixtures" if file in OVER_ALL_FIXTURES else file))
+        if file not in UNGROUPED:
+            item.add_marker(pytest.mark.xdist_group("fixtures" if file in OVER_ALL_FIXTURES else file))
 
 
 def pytest_collection_finish():
     """Python would search all that torch and pandas have imported for cycles, again and again."""
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
 def fixture(name):
@@ -73,12 +91,19 @@ def as_csv(rows, **dialect):
 
 
 @functools.cache
-def _analysed(*paths, **options):
-    return profadvisor.analyze(list(paths), **options)
+def _analysed(paths, versions, options):
+    """`versions` tells the contents of a file that is written again."""
+    return inspect.unwrap(profadvisor.analyze)(paths, **dict(options))
+
+
+def _shared_report(paths, options):
+    versions = tuple(None if path.is_relative_to(FIXTURES) else path.read_bytes() for path in paths)
+    return _analysed(tuple(paths), versions, tuple(sorted(options.items())))
 
 
 def report_of(*names, **options):
-    return _analysed(*map(fixture, names), **options)
+    """Each is analysed once for all the tests of a process, so copy a report before you change it."""
+    return _shared_report([*map(fixture, names)], options)
 
 
 def flaws(report):
@@ -154,6 +179,23 @@ def save(tmp_path):
 @pytest.fixture
 def analyze(save):
     return lambda content, **options: profadvisor.analyze(save(content), **options)
+
+
+@pytest.fixture
+def shared_reports(monkeypatch):
+    """`compare`, `gate` and the commands analyse a file once, and share the reports of `report_of`.
+
+    It is for tests of what is done with a report. A test that expects two analyses to agree must not use it.
+    """
+    analyze, folder = profadvisor.analyze, Path.cwd()
+
+    @functools.wraps(analyze)
+    def analyze_once(paths, **options):
+        files = [Path(paths)] if isinstance(paths, str | Path) else [*map(Path, paths)]
+        is_plain = all(value in (None, ()) for value in options.values()) and Path.cwd() == folder
+        return _shared_report(files, {}) if is_plain and all(map(Path.is_file, files)) else analyze(paths, **options)
+
+    monkeypatch.setattr("profadvisor.api.analyze", analyze_once)
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ from conftest import FIXTURES, fixture, report_of, span, trace_json, unpacked
 
 import profadvisor
 
+pytestmark = pytest.mark.usefixtures("shared_reports")
+
 PAIRS = sorted(path.name.split(".")[0] for path in (FIXTURES / "counters").glob("*.after.raw.csv.gz"))
 with (FIXTURES / "cases.tsv").open() as cases:
     KERNEL_US = {row["profile"]: float(row["kernel_us"] or "nan") for row in csv.DictReader(cases, delimiter="\t")}

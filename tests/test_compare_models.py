@@ -14,6 +14,8 @@ from profadvisor.engine.settings import Policy
 from profadvisor.render.blocks import Table
 from profadvisor.render.comparison import outline
 
+pytestmark = pytest.mark.usefixtures("shared_reports")
+
 # From the slower form to the faster, with a step's time in each as it was measured without a profiler.
 LADDER = {
     "graph": ("llama8b-decode.eager", "llama8b-decode.graph", 67883, 9711),

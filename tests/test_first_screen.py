@@ -3,8 +3,7 @@
 import os
 import pty
 import re
-import subprocess
-import sys
+from contextlib import redirect_stdout
 from itertools import pairwise
 
 import click
@@ -12,6 +11,7 @@ import pytest
 from conftest import FIXTURES, fixture, report_of
 
 import profadvisor
+from profadvisor.cli import main
 from profadvisor.render import analysis, html, names, show
 from profadvisor.render.blocks import Cell, Table
 
@@ -136,7 +136,7 @@ def test_the_plans_times_its_gains_and_its_bars_agree(name):
 def test_they_agree_with_a_models_floor_too(name):
     model = name.removeprefix("models/").split(".")[0]
     batch, seq = SIZES[model]
-    report = profadvisor.analyze(FIXTURES / name, model=FIXTURES / f"models/{model}.config.json", batch=batch, seq=seq)
+    report = report_of(name.removesuffix(".gz"), model=FIXTURES / f"models/{model}.config.json", batch=batch, seq=seq)
     assert report.base.floor_us
     assert_it_adds_up(report)
 
@@ -213,14 +213,15 @@ def test_a_table_wraps_its_flexible_column_and_keeps_a_time_on_one_line():
 
 
 @pytest.mark.parametrize(("setting", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False), ({"TERM": "dumb"}, False)])
-def test_a_terminal_gets_colour_unless_it_asks_for_none(setting, coloured):
+def test_a_terminal_gets_colour_unless_it_asks_for_none(monkeypatch, setting, coloured):
+    for name, value in ({"NO_COLOR": "", "TERM": "xterm"} | setting).items():
+        monkeypatch.setenv(name, value)
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "profadvisor", "analyze", fixture("saxpy.after.raw.csv")]
-    environment = os.environ | {"NO_COLOR": "", "TERM": "xterm"} | setting
-    subprocess.run(command, stdout=theirs, stderr=subprocess.DEVNULL, env=environment, check=True, timeout=120)
-    shown = os.read(ours, 4096)
+    with os.fdopen(theirs, "w") as terminal, redirect_stdout(terminal):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main(["analyze", str(fixture("saxpy.after.raw.csv"))])
+        shown = os.read(ours, 4096)
     os.close(ours)
-    os.close(theirs)
     assert b"saxpy" in shown and (b"\x1b[" in shown) == coloured
 
 

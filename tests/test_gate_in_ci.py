@@ -13,6 +13,8 @@ from made_up_steps import GEMM, NCCL, STEP, grid, scaled, trace
 
 import profadvisor
 
+pytestmark = pytest.mark.usefixtures("shared_reports")
+
 SAME, AGAIN = (fixture(f"repeats/same-{number}.csv") for number in (1, 2))
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs bash and /dev/full")
 

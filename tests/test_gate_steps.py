@@ -1,6 +1,6 @@
 """The gate judges like with like: by phase, by shape and place, over all steps, and with trade-offs."""
 
-import itertools
+import functools
 import json
 
 import pytest
@@ -8,18 +8,29 @@ from made_up_steps import GEMM, STEP, grid, scaled, trace
 
 import profadvisor
 
+pytestmark = pytest.mark.usefixtures("shared_reports")
+
 FUSED = [("alpha", 100), ("beta", 230), ("delta", 400)]  # gamma's work has moved into beta
 
 
+@pytest.fixture(scope="module")
+def file_of(tmp_path_factory):
+    """A side has one file for each trace, so that a trace which many tests use is analysed once."""
+
+    @functools.cache
+    def write(side, text):
+        (path := tmp_path_factory.mktemp("trace") / f"{side}.json").write_text(text)
+        return path
+
+    return lambda side, steps: write(side, steps if isinstance(steps, str) else trace(steps))
+
+
 @pytest.fixture
-def gate(save):
+def gate(file_of, save):
     """Takes each side as its steps, or as the text of a trace."""
-    numbers = itertools.count()
 
     def run(before, after, policy=None):
-        files = [
-            save(each if isinstance(each, str) else trace(each), f"{next(numbers)}.json") for each in (before, after)
-        ]
+        files = file_of("before", before), file_of("after", after)
         return profadvisor.gate(*files, policy=policy and save(policy, "policy.toml"))
 
     return run

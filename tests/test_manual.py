@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import subprocess
 import sys
 import tomllib
 
@@ -93,8 +92,9 @@ def test_the_files_on_the_page_of_own_rules_load(save):
 
 
 @pytest.fixture
-def example(capsys):
-    def run(number):
+def example(capsys, monkeypatch):
+    def run(number, *arguments):
+        monkeypatch.setattr(sys, "argv", [str(EXAMPLES[number - 1]), *arguments])
         runpy.run_path(str(EXAMPLES[number - 1]), run_name="__main__")
         return capsys.readouterr().out
 
@@ -112,11 +112,8 @@ def test_each_example_is_listed_and_has_a_test():
         assert any(name.startswith(f"test_example_{int(path.name[:2])}_") for name in globals())
 
 
-def test_example_1_gives_the_same_result_in_both_forms():
-    command = [sys.executable, EXAMPLES[0], "--tokens", "16"]
-    unfused, fused = (
-        figure(r"result: ([\d.]+)", subprocess.check_output(command + more, text=True)) for more in ([], ["--fused"])
-    )
+def test_example_1_gives_the_same_result_in_both_forms(example):
+    unfused, fused = (figure(r"result: ([\d.]+)", example(1, "--tokens", "16", *more)) for more in ([], ["--fused"]))
     assert unfused == pytest.approx(fused, rel=0.01) and fused > 0
 
 
@@ -138,7 +135,7 @@ def test_example_4_shows_a_floor_below_the_faster_kernel(example):
     assert figure(r"floor of (\d+) us", before) < 158 and figure(r"floor of (\d+) us", after) < 158
 
 
-def test_example_5_fails_only_the_old_program(example):
+def test_example_5_fails_only_the_old_program(example, shared_reports):
     printed = example(5)
     assert "the same program passes\nthe old program fails\n" in printed and "unfused-attention" in printed
 

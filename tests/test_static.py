@@ -37,7 +37,7 @@ def found(report):
         ("column-gather", "streaming_triton.py", 106),
     ],
 )
-def test_the_top_line_is_where_the_flaw_was_planted(cli, case, file, line):
+def test_the_top_line_is_where_the_flaw_was_planted(cli, shared_reports, case, file, line):
     names = f"reference/{case}.csv", "reference/source.csv"
     top = report_of(*names).findings[0].lines[0]
     assert (top.file, top.line) == (file, line)
