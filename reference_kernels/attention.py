@@ -23,10 +23,16 @@ class _Problem:
     causal: bool
 
     def eager(self) -> torch.Tensor:
-        return torch.softmax(self.q @ self.k.mT * _DIM**-0.5, -1) @ self.v
+        return torch.softmax(self.q @ self.k.mT * self.q.shape[3] ** -0.5, -1) @ self.v
 
     def small_tiles(self) -> torch.Tensor:
         return attention(self.q, self.k, self.v, self.causal, Tiles(32, 32, warps=4, stages=3))
+
+    def always_masked(self) -> torch.Tensor:
+        return attention(self.q, self.k, self.v, self.causal, Tiles(128, 64, warps=8, stages=3, mask_all=True))
+
+    def masked_last(self) -> torch.Tensor:
+        return attention(self.q, self.k, self.v, self.causal, Tiles(128, 64, warps=8, stages=3))
 
     def tuned(self) -> torch.Tensor:
         return attention(self.q, self.k, self.v, self.causal)
@@ -43,8 +49,8 @@ class _Problem:
             return scaled_dot_product_attention(self.q, self.k, self.v, is_causal=self.causal, enable_gqa=grouped)
 
     def work(self, label: str = "", **forms: Form) -> Work:
-        batch, heads, seq, _ = self.q.shape
-        shape = f"batch={batch},heads={heads},kv_heads={self.k.shape[1]},seq={seq},dim={_DIM}"
+        batch, heads, seq, dim = self.q.shape
+        shape = f"batch={batch},heads={heads},kv_heads={self.k.shape[1]},seq={seq},dim={dim}"
         return Work(
             forms,
             expected=lambda: attention_twin(self.q, self.k, self.v, self.causal),
@@ -68,6 +74,11 @@ def _problem(
 def eager_attention() -> Iterator[Work]:
     problem = _problem(1, 2048)
     yield problem.work(slow=problem.eager, fixed=problem.tuned)
+
+
+def masked_attention() -> Iterator[Work]:
+    problem = _problem(2, 4096, causal=True)
+    yield problem.work(slow=problem.always_masked, split=problem.masked_last, fixed=problem.tuned)
 
 
 def triton_attention() -> Iterator[Work]:

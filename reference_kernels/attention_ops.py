@@ -18,6 +18,7 @@ class Tiles(NamedTuple):
     keys: int
     warps: int
     stages: int
+    mask_all: bool = False
 
 
 # By the most shared memory that a block may need, in KiB, for 16-bit heads of 128.
@@ -48,7 +49,7 @@ def attention(
         tiles = tiles_for(getattr(gpu, "shared_memory_per_block_optin", 0))
     attn_forward[triton.cdiv(seq, tiles.queries), batch * heads](
         *(q, k, v, out, scale, seq, group, *v.flatten(0, 1).stride()),
-        *(dim, causal, tiles.queries, tiles.keys),
+        *(dim, causal, tiles.queries, tiles.keys, tiles.mask_all),
         num_warps=tiles.warps,
         num_stages=tiles.stages,
     )

@@ -37,7 +37,9 @@ def attn_forward(
     CAUSAL: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
+    MASK_ALL: tl.constexpr,
 ):
+    """Only the last tiles of keys need a mask. MASK_ALL puts one on all of them, to show what that costs."""
     # Under a causal mask the last queries have the most keys, so they start first.
     first = (tl.num_programs(0) - 1 - tl.program_id(0)) * BM
     head = tl.program_id(1).to(tl.int64)
@@ -49,11 +51,12 @@ def attn_forward(
 
     top = tl.full([BM], float("-inf"), tl.float32)
     total, acc = tl.zeros([BM], tl.float32), tl.zeros([BM, D], tl.float32)
-    unmasked = (first if CAUSAL else seq) // BN * BN
+    unmasked = 0 if MASK_ALL else (first if CAUSAL else seq) // BN * BN
     for start in range(0, unmasked, BN):
         scores = tl.dot(q, tl.trans(tl.load(keys + start * D)))
         top, total, acc = _absorb(scores, tl.load(values + start * v_key_stride), top, total, acc, scale)
-    for start in tl.range(unmasked, tl.minimum(first + BM, seq) if CAUSAL else seq, BN, num_stages=1):
+    end = tl.minimum(first + BM, seq) if CAUSAL else seq
+    for start in tl.range(unmasked, end, BN, num_stages=None if MASK_ALL else 1):
         present = start + cols < seq
         scores = tl.dot(q, tl.trans(tl.load(keys + start * D, present[:, None], 0.0)))
         seen = start + cols[None, :] <= rows[:, None] if CAUSAL else present[None, :]

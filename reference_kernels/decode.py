@@ -1,13 +1,14 @@
 """Cases of decoding: one new token for each sequence."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .decode_ops import PagedCache, decode, decode_twin, dense_twin
-from .work import Form, Work
+from .decode_ops import PagedCache, decode, decode_by_head, decode_twin, dense_twin
+from .work import Work, graphed
 
 _HEADS, _KV_HEADS, _DIM = 32, 8, 128
 _BATCH, _LENGTH, _PAGE = 4, 32_768, 64
@@ -38,10 +39,10 @@ def _bytes(q: torch.Tensor, cache: PagedCache) -> int:
     return 2 * q.nbytes + sum(part.nbytes for part in vars(cache).values() if part is not None)
 
 
-def decode_attention() -> Iterator[Work]:
+def _against_split_kv(slow: Callable[[torch.Tensor, PagedCache], torch.Tensor]) -> Work:
     q, cache = _paged()
-    yield Work(
-        {"slow": lambda: decode(q, cache, splits=1), "fixed": lambda: decode(q, cache)},
+    return Work(
+        {"slow": lambda: slow(q, cache), "fixed": lambda: decode(q, cache)},
         expected=lambda: decode_twin(q, cache),
         tolerance=2e-3,
         shape=_PAGED,
@@ -49,6 +50,14 @@ def decode_attention() -> Iterator[Work]:
         bytes=_bytes(q, cache),
         precision="fp16",
     )
+
+
+def decode_attention() -> Iterator[Work]:
+    yield _against_split_kv(partial(decode, splits=1))
+
+
+def gqa_decode() -> Iterator[Work]:
+    yield _against_split_kv(partial(decode_by_head, splits=16))
 
 
 def kv_cache_int8() -> Iterator[Work]:
@@ -115,21 +124,8 @@ def decode_loop() -> Iterator[Work]:
         return h
 
     yield Work(
-        {"slow": lambda: step(x, layers), "fixed": _graphed(lambda: step(x, layers))},
+        {"slow": lambda: step(x, layers), "fixed": graphed(lambda: step(x, layers))},
         expected=lambda: step(x.float(), [[weight.float() for weight in layer] for layer in layers]),
         tolerance=5e-3,
         on_host=True,
     )
-
-
-def _graphed(form: Form) -> Form:
-    form()  # libraries set themselves up in their first call, which a capture forbids
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = form()
-
-    def replay() -> torch.Tensor:
-        graph.replay()
-        return result
-
-    return replay

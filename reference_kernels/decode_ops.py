@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 import triton
 
-from .decode_triton import merge_attn_splits, paged_decode_attn
+from .decode_triton import merge_attn_splits, paged_decode_attn, paged_decode_attn_by_head
 
 _BLOCKS_AN_SM = {2: 2, 1: 4}  # by the bytes of an element, so that as many bytes are in flight
 
@@ -53,6 +53,21 @@ def decode(q: torch.Tensor, cache: PagedCache, splits: int | None = None) -> tor
     )
     if splits > 1:
         merge_attn_splits[(batch * heads,)](parts, log_sums, out, splits, triton.next_power_of_2(splits), dim)
+    return out
+
+
+def decode_by_head(q: torch.Tensor, cache: PagedCache, splits: int) -> torch.Tensor:
+    """The same result from a block for each query head and split."""
+    batch, heads, dim = q.shape
+    _, kv_heads, page, _ = cache.keys.shape
+    parts, log_sums = (q.new_empty(batch, heads, splits, size, dtype=torch.float32) for size in (dim, 1))
+    paged_decode_attn_by_head[batch * heads, splits](
+        *(q.contiguous(), cache.keys, cache.values, cache.table, cache.lengths, parts, log_sums),
+        *(math.log2(math.e) / math.sqrt(dim), cache.table.stride(0), kv_heads, heads // kv_heads, page, dim),
+        num_warps=2,
+    )
+    out = q.new_empty(q.shape)
+    merge_attn_splits[(batch * heads,)](parts, log_sums, out, splits, triton.next_power_of_2(splits), dim)
     return out
 
 

@@ -10,7 +10,7 @@ import triton.language as tl
 
 
 @triton.jit
-def _widen(x):
+def widen(x):
     """INT8 to FP16 without the conversion unit, which is barely as fast as DRAM. The bits 0x6400 + n are 1024 + n."""
     return (x.to(tl.uint8, bitcast=True).to(tl.uint16) ^ 0x6480).to(tl.float16, bitcast=True) - 1152
 
@@ -53,7 +53,7 @@ def paged_decode_attn(
         if KScales is None:
             scores = tl.dot(q, tl.trans(k))
         else:
-            scores = tl.dot(q, tl.trans(_widen(k))) * tl.load(KScales + first + tokens, present, 0.0)[None, :]
+            scores = tl.dot(q, tl.trans(widen(k))) * tl.load(KScales + first + tokens, present, 0.0)[None, :]
         scores = tl.where(present[None, :], scores * scale, float("-inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
         p, decay = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)[:, None]
@@ -62,12 +62,40 @@ def paged_decode_attn(
             acc = tl.dot(p.to(q.dtype), v, acc * decay)
         else:
             p *= tl.load(VScales + first + tokens, present, 0.0)[None, :]
-            acc = tl.dot(p.to(q.dtype), _widen(v), acc * decay)
+            acc = tl.dot(p.to(q.dtype), widen(v), acc * decay)
 
     total = tl.maximum(tl.sum(totals, 1), 1.0)  # the largest score adds 1, so this only changes an empty split
     slots = queries * splits + split
     tl.store(Parts + slots[:, None] * D + dims[None, :], acc / total[:, None], rows[:, None] < GROUP)
     tl.store(LogSums + slots, top + tl.log2(total), rows < GROUP)
+
+
+@triton.jit
+def paged_decode_attn_by_head(
+    Q, K, V, Table, Lengths, Parts, LogSums, scale, table_width, KV_HEADS, GROUP, PAGE: tl.constexpr, D: tl.constexpr
+):
+    """The slow form: a block has one query head, so each head of a group loads the cache again, with no tl.dot."""
+    query, split, splits = tl.program_id(0), tl.program_id(1), tl.num_programs(1)
+    sequence, kv_head = query // GROUP // KV_HEADS, query // GROUP % KV_HEADS
+    tokens, dims = tl.arange(0, PAGE), tl.arange(0, D)
+    q = tl.load(Q + query * D + dims).to(tl.float32) * scale
+    length = tl.load(Lengths + sequence)
+    pages = tl.cdiv(length, PAGE)
+
+    top, total, acc = float("-inf"), 0.0, tl.zeros([D], tl.float32)
+    for index in range(split * pages // splits, (split + 1) * pages // splits):
+        first = (tl.load(Table + sequence * table_width + index).to(tl.int64) * KV_HEADS + kv_head) * PAGE
+        present = index * PAGE + tokens < length
+        at = first * D + tokens[:, None] * D + dims[None, :]
+        k, v = tl.load(K + at, present[:, None], 0.0), tl.load(V + at, present[:, None], 0.0)
+        scores = tl.where(present, tl.sum(k * q[None, :], 1), float("-inf"))
+        new_top = tl.maximum(top, tl.max(scores, 0))
+        p, decay = tl.exp2(scores - new_top), tl.exp2(top - new_top)
+        top, total, acc = new_top, total * decay + tl.sum(p, 0), acc * decay + tl.sum(v * p[:, None], 0)
+
+    total = tl.maximum(total, 1.0)
+    tl.store(Parts + (query * splits + split) * D + dims, acc / total)
+    tl.store(LogSums + query * splits + split, top + tl.log2(total))
 
 
 @triton.jit

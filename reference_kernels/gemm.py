@@ -67,6 +67,11 @@ def sgemm() -> Iterator[Work]:
     yield _product(a, b, _steps(a, b, {"slow": "sgemm_coalesced", "fixed": "sgemm_block_tiles_2d"}))
 
 
+def shared_tiles() -> Iterator[Work]:
+    a, b = normal(2048, 2048), normal(2048, 2048, seed=1)
+    yield _product(a, b, _steps(a, b, {"slow": "sgemm_shared_tiles", "fixed": "sgemm_block_tiles_2d"}))
+
+
 def four_flaw_gemm() -> Iterator[Work]:
     a, b = normal(1024, 1024), normal(1024, 1024, seed=1)
     yield _product(a, b, _steps(a, b, {"slow": "matmul_four_flaws", "fixed": "matmul_three_flaws"}))

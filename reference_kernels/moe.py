@@ -7,7 +7,7 @@ import torch
 
 from .decode_ops import to_int8
 from .moe_ops import MANY_TOKENS, Tiles, grouped_gemm, grouped_gemm_twin, order_twin, route, to_fp8, to_fp8_twin
-from .work import Form, Work
+from .work import Form, Work, graphed
 
 _HIDDEN = 2048
 _BF16_TOLERANCE = 4e-3
@@ -76,12 +76,14 @@ class _Experts:
 
 
 def moe_routing() -> Iterator[Work]:
+    """Both forms are CUDA graphs, as in a server, so that the trace and the timing both leave the host out."""
     logits, top_k = _logits(32_768, 64), 2
     yield Work(
-        {"slow": lambda: order_twin(logits, top_k), "fixed": lambda: route(logits, top_k).order},
+        {"slow": graphed(lambda: order_twin(logits, top_k)), "fixed": graphed(lambda: route(logits, top_k).order)},
         expected=lambda: order_twin(logits.double(), top_k),
         tolerance=0,
         bytes=logits.nbytes + 3 * 4 * top_k * len(logits),  # a slot's expert, weight and place
+        on_host=True,
     )
 
 
@@ -95,6 +97,12 @@ def grouped_gemm_rivals() -> Iterator[Work]:
     for label, skew in (("even", 0), ("skewed", 1.2)):
         layer = _Experts(_counts(32_768, 32, skew), 2048)
         yield replace(layer.work(ours=layer.grouped(), pytorch=layer.pytorch), label=label)
+
+
+def one_stage_gemm() -> Iterator[Work]:
+    layer = _Experts([2048] * 8, 2048)
+    tiles = Tiles(128, 256, 64, 8, 3)
+    yield layer.work(slow=layer.grouped(tiles._replace(stages=1)), fixed=layer.grouped(tiles))
 
 
 def expert_skew() -> Iterator[Work]:

@@ -43,21 +43,27 @@ def moe_expert_gemm(
     BN: tl.constexpr,
     BK: tl.constexpr,
     BY_EXPERT: tl.constexpr,
+    GATED: tl.constexpr,
 ):
+    """With GATED, an expert has `n` rows of gate weights and then `n` of up weights, and the result is their SwiGLU."""
     expert, first, last = _rows_of_block(Ends, experts, E, BM, BY_EXPERT)
     cols, ks = tl.program_id(0) * BN + tl.arange(0, BN), tl.arange(0, BK)
-    channels = expert.to(tl.int64) * n + cols % n
+    channels = expert.to(tl.int64) * (2 * n if GATED else n) + cols % n
     for start in range(first, last, BM):
         slots = start + tl.arange(0, BM)
         present = slots < last
         rows = (slots if Order is None else tl.load(Order + slots, present, 0)).to(tl.int64)
         # The weights are the left operand: wgmma needs 64 rows there, but takes as few as 8 tokens on the right.
-        acc = tl.zeros([BN, BM], tl.float32)
+        acc, up = tl.zeros([BN, BM], tl.float32), tl.zeros([BN, BM], tl.float32)
         for at in range(0, k, BK):
             inside = at + ks[None, :] < k
             x = tl.load(X + rows[:, None] // TOP_K * k + at + ks[None, :], present[:, None] & inside, 0.0)
             w = tl.load(W + channels[:, None] * k + at + ks[None, :], inside, 0.0)
             acc = tl.dot(w.to(x.dtype), tl.trans(x), acc)
+            if GATED:
+                up = tl.dot(tl.load(W + (channels[:, None] + n) * k + at + ks[None, :], inside, 0.0), tl.trans(x), up)
+        if GATED:
+            acc *= tl.sigmoid(acc) * up
         if Scales is not None:
             acc *= tl.load(Scales + channels)[:, None]
         tl.store(Out + rows[None, :] * n + cols[:, None], acc, present[None, :] & (cols[:, None] < n))

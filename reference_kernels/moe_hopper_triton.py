@@ -35,9 +35,37 @@ def _fetch(X, W, Ends, ring, experts, n, k):
 
 
 @gluon.jit
-def _multiply(Out, Ends, ring, experts, n, k):
+def tile_product(ring, turn, k):
+    """The sums of one tile, and the ring's next turn. A slot is freed while the product of the next one runs."""
     xs, ws, full, free = ring
-    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [8, 1], [16, BN, 16])
+    acc = gl.zeros([BM, BN], gl.float32, gl.NVMMADistributedLayout([3, 0], [8, 1], [16, BN, 16]))
+    for start in range(0, k, BK):
+        slot = turn % STAGES
+        mbarrier.wait(full.index(slot), turn // STAGES & 1)
+        weights = ws.index(slot).reshape([BN, BK]).permute((1, 0))
+        acc = hopper.warpgroup_mma(xs.index(slot), weights, acc, is_async=True)
+        acc = hopper.warpgroup_mma_wait(1, deps=[acc])
+        mbarrier.arrive(free.index((turn + STAGES - 1) % STAGES), pred=start > 0)
+        turn += 1
+    acc = hopper.warpgroup_mma_wait(0, deps=[acc])
+    mbarrier.arrive(free.index((turn - 1) % STAGES))
+    return acc, turn
+
+
+@gluon.jit
+def ring_of(xs, ws, FILLERS: gl.constexpr):
+    """The slots of tokens and of weights, each with a barrier that says it is full and one that says it is free."""
+    full = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
+    free = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
+    for slot in gl.static_range(STAGES):
+        mbarrier.init(full.index(slot), count=FILLERS)
+        mbarrier.init(free.index(slot), count=1)
+    hopper.fence_async_shared()
+    return xs, ws, full, free
+
+
+@gluon.jit
+def _multiply(Out, Ends, Order, ring, experts, n, k, SCATTER: gl.constexpr):
     wide: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [8, 1], [1, 0])  # 16 bytes a thread
     across = gl.cdiv(n, BN)
     tile, first, turn = gl.program_id(0), 0, 0
@@ -45,37 +73,25 @@ def _multiply(Out, Ends, ring, experts, n, k):
         last = gl.load(Ends + expert)
         tiles = gl.cdiv(last - first, BM) * across
         while tile < tiles:
-            acc = gl.zeros([BM, BN], gl.float32, layout)
-            for start in range(0, k, BK):
-                slot = turn % STAGES
-                mbarrier.wait(full.index(slot), turn // STAGES & 1)
-                acc = hopper.warpgroup_mma(xs.index(slot), ws.index(slot).permute((1, 0)), acc, is_async=True)
-                acc = hopper.warpgroup_mma_wait(1, deps=[acc])
-                mbarrier.arrive(free.index((turn + STAGES - 1) % STAGES), pred=start > 0)
-                turn += 1
-            result = hopper.warpgroup_mma_wait(0, deps=[acc]).to(Out.dtype.element_ty)
-            mbarrier.arrive(free.index((turn - 1) % STAGES))
             # A tile may reach into the next expert's rows. They are multiplied, but not stored.
             rows = first + tile // across * BM + gl.arange(0, BM, gl.SliceLayout(1, wide))[:, None]
             cols = tile % across * BN + gl.arange(0, BN, gl.SliceLayout(0, wide))[None, :]
-            gl.store(Out + rows.to(gl.int64) * n + cols, gl.convert_layout(result, wide), (rows < last) & (cols < n))
+            targets = gl.load(Order + rows, rows < last, 0) if SCATTER else rows
+            acc, turn = tile_product(ring, turn, k)
+            result = gl.convert_layout(acc.to(Out.dtype.element_ty), wide)
+            gl.store(Out + targets.to(gl.int64) * n + cols, result, (rows < last) & (cols < n))
             tile += gl.num_programs(0)
         tile, first = tile - tiles, last
 
 
 @gluon.jit(do_not_specialize=["experts"])
-def moe_expert_gemm_hopper(X, W, Out, Ends, experts, n, k):
+def moe_expert_gemm_hopper(X, W, Out, Ends, Order, experts, n, k, SCATTER: gl.constexpr):
+    """With SCATTER, the result of a sorted row goes to the row of `Out` that `Order` gives for it."""
     xs = gl.allocate_shared_memory(X.dtype, [STAGES, BM, BK], X.layout)
     ws = gl.allocate_shared_memory(W.dtype, [STAGES, BN, BK], W.layout)
-    full = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
-    free = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
-    for slot in gl.static_range(STAGES):
-        mbarrier.init(full.index(slot), count=1)
-        mbarrier.init(free.index(slot), count=1)
-    hopper.fence_async_shared()
-    ring = xs, ws, full, free
+    ring = ring_of(xs, ws, 1)
     gl.warp_specialize(
-        [(_multiply, (Out, Ends, ring, experts, n, k)), (_fetch, (X, W, Ends, ring, experts, n, k))],
+        [(_multiply, (Out, Ends, Order, ring, experts, n, k, SCATTER)), (_fetch, (X, W, Ends, ring, experts, n, k))],
         worker_num_warps=[1],
         worker_num_regs=[40],
     )

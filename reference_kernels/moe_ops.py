@@ -62,32 +62,44 @@ def grouped_gemm(
     order: torch.Tensor | None = None,
     tiles: Tiles | None = None,
     by_expert: bool = False,
+    gated: bool = False,
 ) -> torch.Tensor:
     """Rows of `x`, sorted by expert, times the transposes of `weights`, which is [experts, outputs, inputs].
 
     INT8 weights have `scales`, one for each output. With the `order` of a routing, `x` holds the tokens unsorted, and
     the result has a row for each slot. `by_expert` gives a block all of an expert's tokens, not one tile of them.
+    `gated` takes an expert's outputs as a gate and an up half, and gives their SwiGLU.
     """
     experts, n, k = weights.shape
+    n = n // 2 if gated else n
     if x.shape[1] != k or len(ends) != experts or not (x.is_contiguous() and weights.is_contiguous()):
         raise ValueError(f"the tokens need {k} columns and {experts} ends; they and the weights must be contiguous")
     rows = len(x if order is None else order)
     out = x.new_empty(rows, n)
     if tiles is None:
-        tiles = FEW_TOKENS if rows <= 2 * FEW_TOKENS.tokens * experts else MANY_TOKENS
-        plain = scales is None and order is None and not by_expert and x.itemsize == 2 and k % 8 == 0
-        fits = tiles == MANY_TOKENS and plain and x.is_cuda and torch.cuda.get_device_capability(x.device)[0] == 9
-        if fits and gluon_forms.launched("grouped GEMM", lambda: _launch_on_hopper(x, weights, out, ends)):
+        tiles = MANY_TOKENS if has_many_tokens(rows, experts) else FEW_TOKENS
+        plain = scales is None and order is None and not by_expert and not gated
+        fits = tiles == MANY_TOKENS and plain and suits_hopper(x)
+        if fits and gluon_forms.launched("grouped GEMM", lambda: launch_on_hopper(x, weights, out, ends)):
             return out
     # The counts stay on the GPU, so the grid allows for a partial tile in every expert.
     blocks = experts if by_expert else min(rows, rows // tiles.tokens + experts)
     moe_expert_gemm[triton.cdiv(n, tiles.outputs), blocks](
         *(x, weights, scales, order, out, ends, experts, n, k, rows // len(x), triton.next_power_of_2(experts)),
-        *(tiles.tokens, tiles.outputs, tiles.depth, by_expert),
+        *(tiles.tokens, tiles.outputs, tiles.depth, by_expert, gated),
         num_warps=tiles.warps,
         num_stages=tiles.stages,
     )
     return out
+
+
+def has_many_tokens(rows: int, experts: int) -> bool:
+    return rows > 2 * FEW_TOKENS.tokens * experts
+
+
+def suits_hopper(x: torch.Tensor) -> bool:
+    """TMA needs rows that start on 16 bytes."""
+    return x.itemsize == 2 and x.shape[1] % 8 == 0 and x.is_cuda and torch.cuda.get_device_capability(x.device)[0] == 9
 
 
 def grouped_gemm_twin(x: torch.Tensor, weights: torch.Tensor, counts: list[int]) -> torch.Tensor:
@@ -109,7 +121,10 @@ def to_fp8_twin(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return (x / scales).to(torch.float8_e4m3fn), scales
 
 
-def _launch_on_hopper(x: torch.Tensor, weights: torch.Tensor, out: torch.Tensor, ends: torch.Tensor) -> None:
+def launch_on_hopper(
+    x: torch.Tensor, weights: torch.Tensor, out: torch.Tensor, ends: torch.Tensor, order: torch.Tensor | None = None
+) -> None:
+    """`x` is sorted by expert. With the `order` of a routing, `out` has a row for each slot."""
     # Gluon is experimental and has no interpreter, so other GPUs never import it.
     from triton.experimental.gluon.language import NVMMASharedLayout
     from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
@@ -120,7 +135,7 @@ def _launch_on_hopper(x: torch.Tensor, weights: torch.Tensor, out: torch.Tensor,
     moe_expert_gemm_hopper[(torch.cuda.get_device_properties(x.device).multi_processor_count,)](
         TensorDescriptor.from_tensor(x, [BM.value, BK.value], layout),
         TensorDescriptor.from_tensor(weights.flatten(0, 1), [BN.value, BK.value], layout),
-        *(out, ends, *weights.shape),
+        *(out, ends, ends if order is None else order, *weights.shape, order is not None),
         num_warps=8,
         maxnreg=168,  # 65,536 registers among three warpgroups, before the fetching one gives its share away
     )

@@ -1,4 +1,4 @@
-"""Top-k routing, and regrouping by a counting sort.
+"""Top-k routing, regrouping by a counting sort, and the sum of what the experts return.
 
 PyTorch takes 14 launches: a softmax, a general top-k, and a radix sort with a pass for each byte of 64-bit keys.
 The logits need to be read only once, and with so few experts it is enough to count. A slot (a token's choice) goes
@@ -57,3 +57,16 @@ def moe_regroup(Ids, Counts, Totals, Order, Ends, slots, experts, SPAN: tl.const
     rank = tl.sum(((ids[:, None] == ids[None, :]) & (places[:, None] < places[None, :])).to(tl.int32), 0)
     tl.store(Order + tl.gather(ends - totals + earlier_blocks, ids, 0) + rank, mine, present)
     tl.store(Ends + each, ends, (each < experts) & (block == 0))
+
+
+@triton.jit
+def moe_combine(Slots, Weights, Out, width, TOP_K: tl.constexpr, B: tl.constexpr):
+    """A token's result is the mean of its slots' rows, weighted by the gate. Each row is read once."""
+    token, cols = tl.program_id(0).to(tl.int64), tl.program_id(1) * B + tl.arange(0, B)
+    acc, total = tl.zeros([B], tl.float32), 0.0
+    for choice in tl.static_range(TOP_K):
+        slot = token * TOP_K + choice
+        weight = tl.load(Weights + slot)
+        acc += weight * tl.load(Slots + slot * width + cols, cols < width).to(tl.float32)
+        total += weight
+    tl.store(Out + token * width + cols, acc / total, cols < width)

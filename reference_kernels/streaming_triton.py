@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+from .decode_triton import widen
+
 
 @triton.jit
 def _row_sum_squares(
@@ -82,7 +84,7 @@ def int8_weight_gemv(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> None:
-    """`x @ (weights * scales[:, None]).T` for up to 16 tokens. The weights are widened after they leave DRAM."""
+    """`x @ (weights * scales[:, None]).T` for up to 16 FP16 tokens. The weights are widened after they leave DRAM."""
     token, column = tl.arange(0, 16)[None, :], tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
     # The product is built transposed: a tensor-core tile may have few columns, but not few rows.
     sums = tl.zeros([BLOCK_N, 16], tl.float32)
@@ -90,7 +92,7 @@ def int8_weight_gemv(
         k = start + tl.arange(0, BLOCK_K)
         weights = tl.load(weights_ptr + column * DEPTH + k[None, :], (column < width) & (k[None, :] < DEPTH), 0)
         x = tl.load(x_ptr + token * DEPTH + k[:, None], (token < tokens) & (k[:, None] < DEPTH), 0.0)
-        sums = tl.dot(weights.to(x.dtype), x, sums)
+        sums = tl.dot(widen(weights), x, sums)
     scales = tl.load(scales_ptr + column, column < width)
     tl.store(out_ptr + token * width + column, sums * scales, (token < tokens) & (column < width))
 

@@ -59,6 +59,20 @@ def time_us(form: Form, on_host: bool = False) -> tuple[float, float]:
     return middle, (high - low) / middle
 
 
+def graphed(form: Form) -> Form:
+    """The form as one CUDA graph. A graph cannot be captured in another, so its work is timed `on_host`."""
+    form()  # libraries set themselves up in their first call, which a capture forbids
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = form()
+
+    def replay() -> torch.Tensor:
+        graph.replay()
+        return result
+
+    return replay
+
+
 def _wall_us(form: Form, calls: int) -> float:
     torch.cuda.synchronize()
     start = time.perf_counter()

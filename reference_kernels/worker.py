@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from . import gluon_forms
+from . import gluon_forms, rates
 from .work import Work, errors, time_us
 
 _STEPS = 10
@@ -49,6 +49,9 @@ def machine() -> None:
             "dram_gbps": 2 * source.nbytes / time_us(lambda: torch.neg(source, out=target))[0] / 1e3,
             "fp16_tflops": 2 * 8192**3 / time_us(lambda: a @ b.T)[0] / 1e6,
             "launch_us": time_us(lambda: small + small, on_host=True)[0],
+            "streams": list(rates.streams()),
+            "gemms": list(rates.gemms()),
+            "attention": list(rates.attentions()),
         },
     )
 

@@ -11,7 +11,7 @@ from profadvisor import api
 from profadvisor.capture import manifest, reference
 from profadvisor.schema import reference_run
 
-PAIRS = [entry for entry in manifest.entries().values() if entry.rule]
+PAIRS = [entry for entry in manifest.choose(()) if entry.rule]
 RECORDED = {case.name: case for case in reference_run.shipped().cases}
 
 
@@ -37,10 +37,10 @@ def test_the_median_forecast_is_near_the_measured_gain(diagnosed):
 
 
 def test_a_rule_that_names_a_proof_is_what_that_case_proves():
-    proving = {entry.name: entry.rule for entry in PAIRS}
+    proving = {entry.name: entry.rule for entry in manifest.entries().values()}
     rules = [rule for rule in api.load_rules().values() if rule.reference]
     assert [proving.get(rule.reference) for rule in rules] == [rule.id for rule in rules]
-    assert set(RECORDED) == set(manifest.entries())
+    assert set(RECORDED) == {entry.name for entry in manifest.choose(())}
 
 
 def test_a_finding_quotes_the_recorded_proof():

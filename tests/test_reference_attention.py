@@ -14,9 +14,9 @@ pytest.importorskip("torch")
 pytest.importorskip("triton")
 
 import torch
-from profadvisor.reference_kernels import gluon_forms
+from profadvisor.reference_kernels import gluon_forms, mla_ops
 from profadvisor.reference_kernels.attention_ops import FP8, Tiles, attention, attention_twin, keys_last, tiles_for
-from profadvisor.reference_kernels.decode_ops import PagedCache, decode, decode_twin
+from profadvisor.reference_kernels.decode_ops import PagedCache, decode, decode_by_head, decode_twin
 from profadvisor.reference_kernels.work import errors
 from torch.nn.functional import scaled_dot_product_attention
 from triton.runtime import interpreter
@@ -116,6 +116,41 @@ def test_an_int8_cache_costs_about_one_percent() -> None:
     assert errors(decode(q, narrow, 2), expected)[0] < 1.5e-2
 
 
+def test_a_mask_on_every_tile_changes_nothing() -> None:
+    q, k, v = torch.randn(3, 1, 1, 70, 32, generator=torch.Generator().manual_seed(0)).half()
+    expected = scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=True)
+    assert errors(attention(q, k, v, True, Tiles(32, 16, 4, 2, mask_all=True)), expected)[0] < 2e-3
+
+
+def test_decode_by_head_matches_its_twin() -> None:
+    torch.manual_seed(0)
+    keys, values = torch.randn(2, 6, 2, 16, 32).half()
+    cache = PagedCache(keys, values, torch.randperm(6).int().view(2, 3), torch.tensor([1, 41]).int())
+    q = torch.randn(2, 4, 32).half()
+    assert errors(decode_by_head(q, cache, splits=2), decode_twin(q, cache))[0] < 2e-3
+
+
+@pytest.mark.parametrize("heads", [3, 17])
+def test_latent_attention_reads_only_the_rows_in_use(monkeypatch: pytest.MonkeyPatch, heads: int) -> None:
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(major=8, multi_processor_count=9)
+    )
+    torch.manual_seed(0)
+    lengths, table = [1, 32, 77], torch.randperm(9).view(3, 3)
+    q, dense = torch.randn(3, heads, 48).half(), torch.randn(3, 96, 48).half()
+    expected = torch.stack(
+        [
+            scaled_dot_product_attention(own.float(), rows[:n].float(), rows[:n, :32].float(), scale=0.2)
+            for own, rows, n in zip(q, dense, lengths, strict=True)
+        ]
+    )
+    dense[torch.arange(96) >= torch.tensor(lengths)[:, None]] = torch.nan
+    rows = dense.view(9, 32, 48)[table.flatten().argsort()]
+    cache = mla_ops.LatentCache(rows, table.int(), torch.tensor(lengths).int(), 32)
+    assert errors(mla_ops.mla_decode(q, cache, 0.2, mla_ops.Tiles(16, 1, 4, 2)), expected)[0] < 2e-3
+    assert errors(mla_ops.mla_decode_twin(q, cache, 0.2), expected)[0] < 1e-5
+
+
 def test_the_plain_kernel_runs_where_gluon_fails(monkeypatch: pytest.MonkeyPatch) -> None:
     hopper = SimpleNamespace(major=9, multi_processor_count=132)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: hopper)
@@ -130,8 +165,7 @@ COMPILE_FOR_HOPPER = """
 from types import SimpleNamespace
 import torch, triton
 from triton.backends.compiler import GPUTarget
-from profadvisor.reference_kernels import attention_ops
-from profadvisor.reference_kernels import moe_ops
+from profadvisor.reference_kernels import attention_ops, mla_ops, moe_layer_ops, moe_ops
 
 def compile_only(kernel, *args, warmup, run=triton.JITFunction.run, **options):
     built = run(kernel, *args, warmup=True, **options)
@@ -144,7 +178,11 @@ triton.runtime.driver.set_active(SimpleNamespace(
 torch.cuda.get_device_properties = lambda _: SimpleNamespace(major=9, multi_processor_count=132)
 x = torch.zeros(1, 2, 128, 128).half()
 attention_ops.attention(x, x, x, causal=True)
-moe_ops._launch_on_hopper(x[0, 0], x[0], x[0, 0], torch.zeros(2).int())
+rows, indices = x[0, 0], torch.zeros(2).int()
+layer, routing = moe_layer_ops.Layer(rows, x[0].repeat(1, 2, 1), x[0], 2), moe_ops.Routing(*[indices] * 4)
+moe_layer_ops.launch_experts_on_hopper(rows, layer, routing, rows)
+q = torch.zeros(1, 64, 576).half()
+mla_ops.mla_decode(q, mla_ops.LatentCache(q, indices[None], indices, 512), 1.0)
 """
 
 
@@ -152,4 +190,5 @@ def test_the_gluon_kernels_compile_for_hopper() -> None:
     """Gluon has no interpreter, and compiling needs a process in which Triton's is off."""
     command, compiling = [sys.executable, "-c", COMPILE_FOR_HOPPER], os.environ | {"TRITON_INTERPRET": "0"}
     done = subprocess.run(command, env=compiling, capture_output=True, text=True, check=False)
-    assert done.stdout == "attn_forward_hopper True True\nmoe_expert_gemm_hopper True True\n", done.stderr
+    kernels = ("attn_forward", "moe_gated_gemm", "moe_expert_gemm", "mla_decode_attn")
+    assert done.stdout.splitlines()[:4] == [f"{name}_hopper True True" for name in kernels], done.stderr

@@ -18,15 +18,24 @@ pytest.importorskip("triton")
 pytest.importorskip("cuda.bindings")
 
 import torch
-from profadvisor.reference_kernels import gemm, gemm_library, nvrtc, pairs, streaming, streaming_triton
+from profadvisor.reference_kernels import (
+    gemm,
+    gemm_library,
+    llama_step,
+    megakernel,
+    nvrtc,
+    pairs,
+    streaming,
+    streaming_triton,
+)
 
 FOLDER = Path(nvrtc.__file__).parent
 CASES = [
     case
-    for manifest in ("kernels.toml", "gemm.toml", "host.toml")
+    for manifest in ("kernels.toml", "gemm.toml", "host.toml", "models.toml")
     for case in tomllib.loads((FOLDER / manifest).read_text())["case"]
 ]
-CUDA_MODULES = ("memory", "execution", "stalls", "gemm")
+CUDA_MODULES = ("memory", "execution", "stalls", "threads", "gemm")
 
 
 def builder(case):
@@ -43,7 +52,8 @@ def launches():
         def __init__(self, file, name):
             self.file, self.name = file, name
 
-        def launch(self, grid, block, *arguments, shared_bytes=0):
+        def launch(self, grid, block, *arguments, shared_bytes=0, cooperative=False):
+            assert cooperative == (self.file == "megakernel.cu")
             made.append((case["name"], self.file, self.name, arguments))
 
         def allow_shared(self, shared_bytes):
@@ -58,13 +68,17 @@ def launches():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pairs, "DEVICE", "meta")
         patch.setattr(torch.cuda, "get_device_properties", lambda device: SmallGpu)
-        patch.setattr(nvrtc, "load", lambda file, *names: [Recorder(file, name) for name in names])
+        patch.setattr(nvrtc, "load", lambda file, *names, debug=False: [Recorder(file, name) for name in names])
         patch.setattr(nvrtc, "clear", lambda tensor: None)
         patch.setattr(gemm, "time_us", lambda form: len(form()))
         for case in CASES:
             if case["build"].split(":")[0] in CUDA_MODULES:
                 for work in builder(case)():
                     assert {form().shape for form in work.forms.values()} == {work.expected().shape}
+        case = {"name": "megakernel"}
+        sizes = llama_step.Sizes(layers=2, hidden=72, inner=40, heads=2, kv_heads=1, vocabulary=9)
+        model, cache = llama_step.random_llama(sizes), llama_step.random_cache(sizes, 4)
+        megakernel.one_kernel(model, cache, pairs.integers(0, 9, 1))(3)
     return made
 
 
@@ -81,6 +95,8 @@ def test_every_file_compiles_and_holds_the_kernels_that_are_launched(launches, a
     for _, file, name, _ in launches:
         names[file].add(name)
     assert set(names) == {path.name for path in FOLDER.glob("*.cu")}
+    if architecture == "sm_80":
+        del names["megakernel.cu"]  # it needs bulk copies
     with ThreadPoolExecutor() as pool:
         binaries = pool.map(lambda file: nvrtc.build(file, tuple(names[file]), architecture), names)
     for file, binary in zip(names, binaries, strict=True):
@@ -91,16 +107,16 @@ def test_every_file_compiles_and_holds_the_kernels_that_are_launched(launches, a
 
 def test_arguments_match_the_kernels_parameters(launches):
     for _, file, name, arguments in launches:
-        parameters = re.search(rf"\b{name.split('<')[0]}\((.*?)\)", (FOLDER / file).read_text())[1].split(",")
+        parameters = re.search(rf"\b{name.split('<')[0]}\((.*?)\)", (FOLDER / file).read_text(), re.S)[1].split(",")
         declared = ["Tensor" if "*" in parameter else parameter.split()[0] for parameter in parameters]
         assert [type(argument).__name__ for argument in arguments] == declared, name
 
 
 def test_a_pair_launches_two_kernels_with_an_output_each(launches):
     for case, group in itertools.groupby(launches, lambda launch: launch[0]):
-        if case != "gemm-ladder":
+        if case not in ("gemm-ladder", "megakernel"):
             (_, _, slow, slow_arguments), (_, _, fixed, fixed_arguments) = group
-            assert slow != fixed
+            assert slow != fixed or case == "debug-stencil"  # which builds one kernel twice
             assert slow_arguments[0] is not fixed_arguments[0]
 
 
@@ -163,3 +179,14 @@ def test_int8_weights_give_the_product_of_the_widened_ones(tokens):
     streaming_triton.int8_weight_gemv[3,](out, x, weights, scales, tokens, 37, 70, BLOCK_N=16, BLOCK_K=32)
     expected = x.float() @ (weights.float() * scales.float()[:, None]).T
     torch.testing.assert_close(out.float(), expected, rtol=2e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"hidden": 68}, "multiple of 8"), ({"inner": 8200}, "at most 8192"), ({"heads": 3}, "must divide")],
+)
+def test_the_megakernel_refuses_sizes_that_it_would_get_wrong(monkeypatch, change, message):
+    monkeypatch.setattr(pairs, "DEVICE", "meta")
+    sizes = llama_step.Sizes(layers=1, hidden=64, inner=64, heads=2, kv_heads=2, vocabulary=9)._replace(**change)
+    with pytest.raises(ValueError, match=message):
+        megakernel.one_kernel(llama_step.random_llama(sizes), llama_step.random_cache(sizes, 4), pairs.blank(1))

@@ -12,7 +12,9 @@ pytest.importorskip("triton")
 import torch
 from profadvisor.reference_kernels import moe_ops
 from profadvisor.reference_kernels.decode_ops import to_int8
+from profadvisor.reference_kernels.moe_layer_ops import Layer, moe_layer, moe_layer_twin
 from profadvisor.reference_kernels.moe_ops import Tiles, grouped_gemm, grouped_gemm_twin, order_twin, route, to_fp8
+from profadvisor.reference_kernels.scheduling import expert_gradients, expert_gradients_twin
 from profadvisor.reference_kernels.work import errors
 from triton.runtime import interpreter
 
@@ -91,6 +93,32 @@ def test_routed_tokens_are_read_and_written_in_place() -> None:
     routing = route(logits, 2)
     expected = torch.einsum("tk,tcnk->tcn", x.double(), weights.double()[logits.topk(2).indices]).flatten(0, 1)
     assert errors(grouped_gemm(x, weights, routing.ends, order=routing.order), expected)[0] < 1e-3
+
+
+@pytest.mark.parametrize(("tokens", "experts", "top_k"), [(1, 7, 3), (37, 3, 2)])
+def test_the_whole_layer_matches_a_sum_over_every_expert(tokens: int, experts: int, top_k: int) -> None:
+    torch.manual_seed(tokens)
+    x, router, gate_up, down = map(torch.randn, ((tokens, 40), (experts, 40), (experts, 2 * 35, 40), (experts, 40, 35)))
+    weights = Layer(router.half() / 4, gate_up.half() / 4, down.half() / 4, top_k)
+    gate, up = torch.einsum("tk,enk->ten", x, gate_up / 4).chunk(2, 2)
+    results = torch.einsum("ten,ekn->tek", gate * gate.sigmoid() * up, down / 4)
+    logits = x @ router.T / 4
+    shares = logits.masked_fill(logits < logits.topk(top_k).values[:, -1:], -torch.inf).softmax(1)
+    expected = torch.einsum("te,tek->tk", shares, results)
+    assert errors(moe_layer(x.half(), weights, (SMALL, SMALL)), expected)[0] < 3e-3
+    assert errors(moe_layer_twin(x.half(), weights), expected)[0] < 3e-3
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_persistent_gemm_makes_every_tile_with_either_schedule(dynamic: bool) -> None:
+    counts = [37, 0, 1, 16]
+    torch.manual_seed(0)
+    dy, x, bounds = torch.randn(54, 41).half(), torch.randn(54, 35).half(), torch.tensor([0, 37, 37, 38, 54]).int()
+    expected = torch.einsum(
+        "te,tn,tk->enk", torch.eye(4).repeat_interleave(torch.tensor(counts), 0), dy.float(), x.float()
+    )
+    assert errors(expert_gradients(dy, x, bounds, 3, dynamic, SMALL), expected)[0] < 1e-3
+    assert errors(expert_gradients_twin(dy, x, counts), expected)[0] < 1e-5
 
 
 def test_quantisation_scales_each_row_to_the_largest_fp8_number() -> None:
