@@ -14,6 +14,7 @@ REGIMES = {"dram": "memory", "arithmetic": "compute", "launch": "overhead", "com
 _STREAMING = ("elementwise", "reduction", "normalization", "softmax", "indexing", "quantization", "optimizer", "sort")
 _MOSTLY_RAMP_NS = 5_000  # a launch this short spends most of its time starting and draining
 _TOO_LITTLE_WORK_NS = 15_000  # a product this short that neither ceiling explains has not filled the GPU
+_SHORT_CACHE_NS = 10_000  # decode attention this short is a chain of waits, with too few bytes to load DRAM
 _GEMMS_FOR_EACH_CALL = 20  # at most, in a decode layer; the kernels of its prompt run far less often
 _EXPLAINS = 0.3  # of a site's time: bytes or FLOPs that need this much at the best rate are what it is about
 _SAMPLED_BUSY, _SAMPLED_HEAVY, _SAMPLED_ISSUE = 25, 50, 50  # %
@@ -34,12 +35,14 @@ def by_kind(execution: Execution, sites: Sites, stated_decode: Mask) -> Texts:
     # Kernels for packed weights are made for decode, but serve prompts too.
     packed = np.array(["packed" in kind.traits for kind in sites.kind], dtype=bool)
     either = packed & (execution.phases.kind[sites.phase] == "")
+    over_a_cache = (family == "attention") & (for_decode | decodes | stated_decode)
     # A product this short may as well wait for its weights, or fail to fill the GPU.
     brief = sites.duration_ns < _TOO_LITTLE_WORK_NS * sites.launches
     cases = [
         (~(sites.duration_ns > 0), ""),
         (family == "communication", "communication"),
         (sites.duration_ns < _MOSTLY_RAMP_NS * sites.launches, "launch"),
+        (over_a_cache & (sites.duration_ns < _SHORT_CACHE_NS * sites.launches), "launch"),
         (sites.multiplies & (narrow | for_decode | decodes | stated_decode | on_scores), "dram"),
         (sites.multiplies & (either | brief), ""),
         (sites.multiplies, "arithmetic"),

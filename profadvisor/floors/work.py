@@ -24,6 +24,7 @@ from profadvisor.support.table import Floats, Ints, Mask, Table, Texts
 _ABOVE_PEAK = 1.05  # boards run a little above their rated clock
 _COVERS = 0.9  # of the matrix kernels' time: with shapes for less, the step's work is not known
 _RESOLVED = 0.5  # of the matrix kernels' time: where more is shorter than a sample, it takes on its neighbours' loads
+_SHOWS_WORK = 10  # % of DRAM or the tensor pipe; a site with less may be fed from L2, and gets no floor of its own
 _ADAM_BYTES = 28  # for a parameter in FP32: it, its gradient and two moments are read, and three of them written
 
 
@@ -252,4 +253,5 @@ def _by_samples(execution: Execution, draft: _Draft, phase: int, sampled: Sample
     draft.dram_ns[rows] = np.minimum(dram, sites.time_ns[rows])
     draft.floor_ns[rows] = np.minimum(np.fmax(dram, tensor_ns), sites.time_ns[rows])
     least = Least(math.nan, size.sum(), dram.sum(), tensor_ns.sum(), draft.floor_ns[rows].sum(), math.nan)
+    draft.floor_ns[rows[np.fmax(sampled.dram_pct, sampled.tensor_pct)[rows] < _SHOWS_WORK]] = np.nan
     return StepWork(least * (1 / execution.phases.steps[phase]), "sampled")
