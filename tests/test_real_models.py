@@ -1,10 +1,12 @@
 """Transformers models on an H100, whose steps and whose next forms were timed with no profiler."""
 
 import csv
+import sqlite3
+from contextlib import closing
 from statistics import median
 
 import pytest
-from conftest import FIXTURES, finding, flaws, report_of, window
+from conftest import FIXTURES, finding, flaws, report_of, unpacked, window
 
 import profadvisor
 
@@ -243,3 +245,14 @@ def test_a_window_with_no_whole_step_claims_none(analyze, name, first, last):
     report = analyze(window(name, first, last))
     assert [each.name for each in report.phases if each.steady] == ["capture"]
     assert "A token takes" not in report.summary.verdict
+
+
+@pytest.mark.parametrize("change", ["batch=16", "weights=fp8"])
+def test_a_what_if_from_a_model_on_an_unknown_gpu_asks_for_the_gpu(save, change):
+    path = save(unpacked("models/qwen3moe-decode.graph.sqlite"))
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("drop table TARGET_INFO_GPU")
+    model = FIXTURES / "models/qwen3moe-decode.config.json"
+    answer = profadvisor.analyze(path, model=model, batch=8, seq=512, what_if=change).what_if
+    assert (answer.step_us, answer.limited_by) == (None, None)
+    assert "--gpu" in answer.notes[0]

@@ -70,7 +70,7 @@ def _needs(case: Case, changes: Changes, step: StepWork | None) -> str | None:
         return "The profile has no times to start from."
     if len(execution.profile.graphs):
         return "The kernels inside the CUDA graphs are hidden. Trace with --cuda-graph-trace=node."
-    if changes.gpu and math.isnan(case.gpu.dram_gbps):
+    if (changes.gpu or case.work.given.model) and math.isnan(case.gpu.dram_gbps):
         return "The profile does not say which GPU it is from. Name that one with --gpu."
     if changes.batch or changes.seq:
         if not execution.phases.kind[execution.main_phase]:
@@ -157,6 +157,8 @@ def _on_gpu(case: Case, changes: Changes, gpu: Gpu, found: _Answer) -> None:
 
 def _played(case: Case, changes: Changes, now: Times, found: _Answer) -> WhatIf:
     step = _step_ns(case, changes, now, found)
+    if not step.known:
+        return WhatIf(changes=changes.written, notes=["A peak that this needs is not known for the GPU."])
     regime, limited_by, idle_ns = _limit(case, now, found.times, step.expected)
     if idle_ns > _HOST_BOUND * step.expected:
         note = "The host sets the pace, so faster kernels shorten the step little. Make the plan's fixes first."
