@@ -11,7 +11,7 @@ from .moe_ops import Routing, Tiles, grouped_gemm, has_many_tokens, launch_on_ho
 from .moe_routing_triton import moe_combine
 
 # The tiles of the gated GEMM and of the one after it, for the plain kernel.
-FEW_TOKENS = Tiles(16, 64, 128, 4, 3), Tiles(16, 64, 128, 4, 4)
+FEW_TOKENS = Tiles(16, 64, 128, 4, 3), Tiles(16, 64, 128, 4, 3)
 MANY_TOKENS = Tiles(128, 64, 64, 4, 3), Tiles(128, 128, 64, 8, 3)
 _COMBINED_COLUMNS = 1024
 

@@ -83,8 +83,8 @@ def decode_gemv() -> Iterator[Work]:
     wide = narrow * scales[:, None]
 
     def fixed() -> torch.Tensor:
-        kernels.int8_weight_gemv[width // 64,](
-            out, x, narrow, scales, tokens, width, depth, BLOCK_N=64, BLOCK_K=128, num_stages=4
+        kernels.int8_weight_gemv[width // 32,](
+            out, x, narrow, scales, tokens, width, depth, BLOCK_N=32, BLOCK_K=256, num_warps=2, num_stages=4
         )
         return out
 

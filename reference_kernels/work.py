@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -66,11 +67,11 @@ def graphed(form: Form) -> Form:
     with torch.cuda.graph(graph):
         result = form()
 
-    def replay() -> torch.Tensor:
+    def replay(captured: Form) -> torch.Tensor:
         graph.replay()
         return result
 
-    return replay
+    return partial(replay, form)  # the graph holds only addresses; the form keeps the tensors at them alive
 
 
 def _wall_us(form: Form, calls: int) -> float:

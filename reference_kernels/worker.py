@@ -1,15 +1,19 @@
 """The process in which cases run: python -m profadvisor.reference_kernels.worker MODE NAME=MODULE:FUNCTION...
 
-`machine` measures the GPU, `time` checks and times every form, and `trace` and `count` run the slow forms for nsys
-and ncu. Results go to standard output as lines of JSON.
+`machine` measures the GPU, `compile` fills the compilers' caches, `time` checks and times every form, and `trace` and
+`count` run the slow forms for nsys and ncu. Results go to standard output as lines of JSON.
 """
 
 import gc
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from importlib import import_module, metadata
+from multiprocessing import get_context
 from typing import Any
 
 import torch
@@ -19,6 +23,7 @@ from .work import Work, errors, time_us
 
 _STEPS = 10
 _WARM_UP = 3
+_BYTES_A_PROCESS = 8e9  # of the GPU's memory, for each process that compiles: more than nearly any case needs
 
 
 def say(**message: object) -> None:
@@ -54,6 +59,13 @@ def machine() -> None:
             "attention": list(rates.attentions()),
         },
     )
+
+
+def run_once(name: str, works: Iterator[Work]) -> None:
+    for work in works:
+        for form in work.forms.values():
+            form()
+    torch.cuda.synchronize()
 
 
 def measure(name: str, works: Iterator[Work]) -> None:
@@ -116,24 +128,45 @@ def count(name: str, works: Iterator[Work]) -> None:
         torch.cuda.profiler.stop()
 
 
-MODES: dict[str, Callable[[str, Iterator[Work]], None]] = {"time": measure, "trace": trace, "count": count}
+MODES: dict[str, Callable[[str, Iterator[Work]], None]] = {
+    "compile": run_once,
+    "time": measure,
+    "trace": trace,
+    "count": count,
+}
+
+
+def succeeds(mode: str, case: str) -> bool:
+    name, _, build = case.partition("=")
+    module, _, function = build.partition(":")
+    try:
+        with torch.no_grad():
+            MODES[mode](name, getattr(import_module(f".{module}", __package__), function)())
+    except Exception as error:
+        say(name=name, error=f"{type(error).__name__}: {' '.join(str(error).split())}")
+        return False
+    gc.collect()
+    torch.cuda.empty_cache()
+    return True
+
+
+def compile_side_by_side(cases: tuple[str, ...]) -> None:
+    """Compiling takes longer than measuring, and unlike that it can share the GPU. What fails here is built later."""
+    processes = min(len(cases), os.cpu_count() or 1, int(torch.cuda.mem_get_info()[0] / _BYTES_A_PROCESS))
+    if processes > 1:
+        with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
+            list(pool.map(partial(succeeds, "compile"), cases))
 
 
 def main(mode: str, *cases: str) -> None:
     if mode == "machine":
         machine()
-    for case in cases:
-        name, _, build = case.partition("=")
-        module, _, function = build.partition(":")
-        try:
-            with torch.no_grad():
-                MODES[mode](name, getattr(import_module(f".{module}", __package__), function)())
-        except Exception as error:
-            say(name=name, error=f"{type(error).__name__}: {' '.join(str(error).split())}")
-            if mode == "time":
+    elif mode == "compile":
+        compile_side_by_side(cases)
+    else:
+        for case in cases:
+            if not succeeds(mode, case) and mode == "time":
                 return  # the CUDA context may be spoilt; the runner starts a new process
-        gc.collect()
-        torch.cuda.empty_cache()
 
 
 if __name__ == "__main__":

@@ -53,6 +53,7 @@ def run(entries: list[Entry], folder: Path, say: Say) -> ReferenceRun:
     prepare_folder(folder, (reference_run.FILE, TIMELINE, REPORT))
     gpu = gpus.of_device(Device(machine.gpu, machine.cc, machine.sms))
     cases = {entry.name: case for entry in entries if (case := _skipped(entry, machine, gpu))}
+    _compile([entry for entry in entries if entry.name not in cases], say)
     _time(entries, cases, gpu, say)
     run = ReferenceRun(
         machine=machine, ceilings=ceilings, seconds=0, cases=[cases[each.name] for each in entries], warnings=[]
@@ -110,6 +111,13 @@ def _skipped(entry: Entry, machine: Machine, gpu: gpus.Gpu) -> Case | None:
         f"this GPU has no {lacking[0]}" if lacking else f"it needs {entry.memory_gb + _SPARE_GB:g} GB of GPU memory"
     )
     return Case(name=entry.name, rule=entry.rule, status="skipped", reason=reason)
+
+
+def _compile(entries: list[Entry], say: Say) -> None:
+    """The largest cases take longest, so they start first."""
+    if len(entries) > 1:
+        say(f"Compiling {len(entries)} cases")
+        _work("compile", sorted(entries, key=lambda entry: -entry.memory_gb))
 
 
 def _time(entries: list[Entry], cases: dict[str, Case], gpu: gpus.Gpu, say: Say) -> None:
