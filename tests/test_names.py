@@ -86,6 +86,31 @@ def test_all_tools_spell_a_kernel_with_one_key():
     assert names.key(spellings[0]) != names.key(spellings[0].replace("<8", "<4"))
 
 
+@pytest.mark.parametrize(
+    ("in_nsys", "in_pytorch"),
+    [
+        (
+            "void k<(int)128, void at::impl<at::Add<float>>(at::Iter &, const T1 &)::[lambda(int) (instance 1)]>(T3)",
+            "void k<128, at::impl<at::Add<float> >(at::Iter&, at::Add<float> const&)::{lambda(int)#1}>(int)",
+        ),
+        (
+            "void k<bool at::count<float, (bool)0>(at::Sum<T1, (bool)1>::type)::[lambda(long) (instance 2)]>(T1)",
+            "void k<at::count<float, false>(at::Sum<float, true>::type)::{lambda(long)#2}>(float)",
+        ),
+        (
+            "void k<void impl<copy(It &)::[lambda() (instance 3)]::operator ()() const::[lambda(float) (instance 1)]>"
+            "(It &, const T1 &)::[lambda(int) (instance 1)]>(T1)",
+            "void k<impl<copy(It&)::{lambda()#3}::operator()() const::{lambda(float)#1}>"
+            "(It&, copy(It&)::{lambda()#3}::operator()() const::{lambda(float)#1} const&)::{lambda(int)#1}>(int)",
+        ),
+    ],
+    ids=["parameters", "return type", "nested"],
+)
+def test_a_lambda_in_a_template_has_one_key(in_nsys, in_pytorch):
+    assert names.key(in_nsys) == names.key(in_pytorch)
+    assert names.key(in_nsys) != names.key(in_nsys.replace("float", "double"))
+
+
 def test_a_mangled_name_has_the_key_of_its_source():
     assert names.key("_ZN2at4gemmILi64EfEEvPT0_") == names.key("void gemm<64, float>(T2 *)") == "gemm 64 float"
 

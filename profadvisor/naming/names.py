@@ -36,6 +36,10 @@ _PLUMBING = re.compile(
     r"[AB]?UnaryFunctor|BinaryFunctor|ReduceOp|gpu_\w+|\w*elementwise_kernel|enable_\w+|\w*wrapper\w*"
 )
 _CAST = re.compile(r"\((?:[\w: ]+)\)(?=-?\d)")
+# A lambda is named after the function that holds it. Only nsys and ncu give that function's return type, and among its
+# parameters they write `T1` where PyTorch writes the type out.
+_OUTER_RETURN_TYPE = re.compile(r"(?:(?<=<)|(?<=, ))[\w:]++ (?=[\w:]++<)")
+_OUTER_PARAMETERS = re.compile(r"(?<!lambda)\((?:[^()]|\([^()]*+\))*+\)(?=(?: const)?::)")
 _TOKEN = re.compile(r"\b\w++(?!\s*::)")
 _SPELLING = {"true": "1", "false": "0", "void": "", "const": "", "instance": "", "operator": ""}
 
@@ -103,6 +107,7 @@ def function(name: str) -> str:
 
 def _tokens(name: str) -> list[str]:
     text = _CAST.sub("", _without_parameters(_declaration(name)))
+    text = _OUTER_RETURN_TYPE.sub("", _OUTER_PARAMETERS.sub("()", text))
     words = (_SPELLING.get(word, word) for word in _TOKEN.findall(text))
     return [word.rstrip("ul") if word[0].isdigit() else word for word in words if word]  # 2ul is 2
 
