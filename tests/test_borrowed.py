@@ -9,7 +9,7 @@ from conftest import fixture, span, trace_json
 
 import profadvisor
 from profadvisor import readers
-from profadvisor.execution import borrowed
+from profadvisor.execution import borrowed, untraced
 from profadvisor.readers.profile import OperatorInputs
 
 
@@ -48,6 +48,12 @@ def test_what_profile_keeps_gives_modules_a_regime_and_a_floor(name):
     phase = report.phases[0]
     assert {part.module for part in phase.breakdown if part.block == "mlp"} == {"MLP"}
     assert report.summary.regime and phase.flops and 0 < phase.floor_us < phase.untraced_step_us
+
+
+def test_borrowed_operators_did_not_slow_the_host():
+    timeline, trace = map(readers.read, real("train"))
+    joined = borrowed.with_operators(timeline, trace)
+    assert untraced.host_share(joined) == untraced.host_share(timeline) > untraced.host_share(trace)
 
 
 def test_a_trace_of_other_steps_is_refused():

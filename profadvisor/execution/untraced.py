@@ -15,7 +15,7 @@ _NODE_GAP_SHARE, _NODE_GAP_NS = 0.4, 200
 
 def host_share(profile: Profile) -> float:
     """The time that the host takes to launch a kernel without the tracer, over the time that it took with it."""
-    records_operators = profile.tool == "torch" or len(profile.operators) > 0
+    records_operators = profile.tool == "torch" or (len(profile.operators) > 0 and not profile.operators_borrowed)
     share = priors.value("untraced_host_share_torch" if records_operators else "untraced_host_share_nsys")
     calls_for_each_launch = len(profile.python_calls) / max(1, len(profile.launches))
     return share / (1 + priors.value("python_call_slowdown") * calls_for_each_launch)
