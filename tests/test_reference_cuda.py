@@ -5,10 +5,12 @@ import itertools
 import os
 import re
 import tomllib
+import weakref
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -28,6 +30,7 @@ from profadvisor.reference_kernels import (
     streaming,
     streaming_triton,
 )
+from profadvisor.reference_kernels.work import graphed
 
 FOLDER = Path(nvrtc.__file__).parent
 CASES = [
@@ -139,6 +142,14 @@ def test_the_tf32_setting_is_restored_even_if_the_product_fails():
     with pytest.raises(RuntimeError, match="shapes"):
         gemm_library.matmul_fp32(torch.ones(2, 3), torch.ones(2, 3), tf32=True)
     assert not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_a_graphed_form_keeps_the_tensors_that_its_graph_reads(monkeypatch):
+    monkeypatch.setattr(torch, "cuda", MagicMock())
+    cache = torch.ones(4)
+    alive, replay = weakref.ref(cache), graphed(lambda held=cache: held.sum())
+    del cache
+    assert alive() is not None and replay() == 4
 
 
 def seeded(*shape):
