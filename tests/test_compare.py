@@ -1,6 +1,7 @@
 """`compare` and `gate`: real repeats and fixes, and made-up traces for what changes between builds."""
 
 import csv
+import itertools
 import json
 import shutil
 from xml.etree import ElementTree
@@ -69,6 +70,13 @@ def test_real_repeats_pass_and_the_slower_kernel_alone_fails(cli, form):
     assert cli("gate", same, slower).exit_code == 1
     assert cli("compare", same, slower).exit_code == 0
     assert verdicts(profadvisor.gate(same, slower)) == ["polish"]
+
+
+@pytest.mark.parametrize("program", ["llama8b-eager", "llama8b-graph", "gpt2-train"])
+def test_no_run_of_a_real_model_fails_against_another(program):
+    runs = [fixture(f"repeats/{program}-{number}.sqlite") for number in range(1, 6)]
+    found = {profadvisor.gate(*pair).verdict for pair in itertools.permutations(runs, 2)}
+    assert found <= {"unchanged", "inconclusive"}
 
 
 def test_a_folder_is_repeated_runs(tmp_path):

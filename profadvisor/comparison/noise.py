@@ -18,10 +18,10 @@ FALSE_ALARMS = 0.01  # for a whole comparison, however many kernels it tests
 
 # Standard deviations that are assumed between separate runs of one program. docs/gate.md sets them beside measurements.
 KERNEL_DRIFT = 0.01  # of a kernel's time, where there is only one run a side
-LAUNCH_DRIFT_US = 0.06  # of a launch's time, beside that, however short it is
+LAUNCH_DRIFT_US = 0.1  # of a launch's time, beside that, however short it is
 GAP_DRIFT_US = 0.2  # of the gap between two queued kernels: one graph had 0.12 us in one run and 0.5 us in another
 COPY_DRIFT = 0.05  # of the copies' time, which depends on the host's memory and the link
-IDLE_DRIFT = 0.08  # of the idle time: a host's speed varies far more than a GPU's
+IDLE_DRIFT = 0.07  # of the idle time: a host's speed varies far more than a GPU's
 TAIL_DRIFT = 0.03  # of the slow steps, whose time rests on one step
 
 _LEAST_DRIFT = 0.003
