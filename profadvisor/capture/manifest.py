@@ -16,7 +16,6 @@ class Entry(tomlfile.Strict):
     summary: str
     needs: list[str] = []
     memory_gb: float = 1
-    unmeasured: bool = False  # it has never run on a GPU, so it proves nothing, and runs only if it is named
 
 
 @cache
@@ -27,9 +26,9 @@ def entries() -> dict[str, Entry]:
 
 
 def choose(names: tuple[str, ...]) -> list[Entry]:
-    """With no names, all that have been measured."""
+    """With no names, all of them."""
     known = entries()
     for name in names:
         if name not in known:
             raise InputError(f"no reference case is called {name!r}.{suggestion(name, known)} --list names them all.")
-    return [known[name] for name in dict.fromkeys(names)] or [each for each in known.values() if not each.unmeasured]
+    return [known[name] for name in dict.fromkeys(names)] or list(known.values())

@@ -12,8 +12,6 @@ from profadvisor.commands.common import PATH, emit, format_option, output_option
 from profadvisor.errors import InputError
 from profadvisor.support import output
 
-_UNMEASURED = " Not yet run on a GPU: it runs only if you name it."
-
 out_option = click.option(
     "--out", "folder", type=PATH, metavar="DIR", help="Where the profiles are kept; by default a new folder here."
 )
@@ -100,11 +98,11 @@ def reference(
     from profadvisor.render.blocks import Table
 
     output.check(outputs, [], output.USUAL[1:] if only_list else output.USUAL)
-    entries = list(manifest.entries().values()) if only_list and not names else manifest.choose(names)
+    entries = manifest.choose(names)
     if only_list:
         table = Table(
             ["case", "rule", "what is compared"],
-            [[each.name, each.rule or "-", each.summary + _UNMEASURED * each.unmeasured] for each in entries],
+            [[each.name, each.rule or "-", each.summary] for each in entries],
             "lll",
         )
         emit(

@@ -1,5 +1,7 @@
 """What kind of program was profiled, so that advice names its switches and never asks for what is already so."""
 
+import numpy as np
+
 from profadvisor.execution.table import Execution
 from profadvisor.naming.families import Kind
 from profadvisor.readers.records import is_kind, is_named
@@ -64,7 +66,8 @@ def facts(execution: Execution) -> frozenset[str]:
     packages, libraries = set(coded(profile.frames, "package").categories.tolist()), {kind.library for kind in kinds}
     kind, engine = execution.phases.kind[execution.main_phase], _engine(execution, packages, libraries)
     link_is_pageable = profile.copies["pageable"].to_numpy()[is_kind(profile.copies, "htod", "dtoh")]
-    attention = [each for each in kinds if each.family == "attention" and each.attention_phase != "cache-write"]
+    launched = [kinds[name] for name in np.unique(execution.launches.name)]  # a range may hold only some of them
+    attention = [each for each in launched if each.family == "attention" and each.attention_phase != "cache-write"]
 
     def has_range(pattern: str) -> bool:
         return bool(is_named(profile.ranges, pattern).any())
@@ -85,7 +88,7 @@ def facts(execution: Execution) -> frozenset[str]:
         "prefill": kind in ("prefill", "forward"),
         "compiled": _is_compiled(execution),
         "graphed": bool(execution.launches.from_graph.any()) or len(profile.graphs) > 0,
-        "quantised": any(map(_is_quantised_gemm, kinds)),
+        "quantised": any(map(_is_quantised_gemm, launched)),
         "pinned": execution.is_timeline and len(link_is_pageable) > 0 and not link_is_pageable.any(),
         "newest-attention": any(each.library in _NEWEST_ATTENTION for each in attention),
         "cudnn-attention": any(each.library == "cuDNN" for each in attention),

@@ -82,8 +82,8 @@ def trim_instructions(k: KernelScope) -> Gain:
 
 @KERNEL.forecast
 def optimise_build(k: KernelScope) -> Gain:
-    """Most instructions go, until a cache or DRAM is full."""
-    found = up_to(k, k.constant(_DEBUG_GAIN), dict.fromkeys(ARITHMETIC, k.constant(0)))
+    """Most instructions go, and the load that such a build puts on the caches, until DRAM is full."""
+    found = up_to(k, k.constant(_DEBUG_GAIN), dict.fromkeys((*ARITHMETIC, "l1", "l2", "caches"), k.constant(0)))
     return gain(found.expected, False, held_by=found.held_by)
 
 

@@ -120,6 +120,18 @@ def overlap_boundaries(t: TimelineScope) -> Gain:
 
 
 @TIMELINE.forecast
+def merge_kernels(t: TimelineScope) -> Gain:
+    """One persistent kernel has no gaps, and starts and drains once. No part of it goes below its floor."""
+
+    def edit(script: Script) -> Script:
+        starting = 1e3 * priors.value("kernel_start_us") * script.launches * (script.launch >= 0)
+        least = np.minimum(script.floor_ns, script.gpu_ns)
+        return replace(script, gap_ns=0 * script.gap_ns, gpu_ns=np.maximum(least, script.gpu_ns - starting))
+
+    return _played(t, edit, wide=True)
+
+
+@TIMELINE.forecast
 def prefetch_pages(t: TimelineScope) -> Gain:
     """Kernels no longer stand still at page faults, and the same bytes come over the link in large pieces."""
     rate = first(t.constant(_PINNED_SHARE_OF_LINK * t.gpu.pcie_gbps), _USUAL_LINK_GBPS)

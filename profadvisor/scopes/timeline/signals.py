@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from profadvisor.execution import program
 from profadvisor.execution.table import PhaseName
+from profadvisor.hardware import priors
 from profadvisor.scopes.timeline.host_work import in_long_gaps
 from profadvisor.scopes.timeline.scope import TIMELINE, TimelineScope
 from profadvisor.scopes.values import (
@@ -10,11 +12,13 @@ from profadvisor.scopes.values import (
     Floats,
     Texts,
     above,
+    below,
     certain,
     false_where,
     share,
 )
 
+_HARDLY_A_GAP = 4  # % of the time; with more, closing the gaps is the easier fix
 _MANY_LAUNCHES = 20
 _STARTING_UP = 0.1  # of a capture with no steps goes to loading modules
 
@@ -175,6 +179,23 @@ def kernel_after_loading(t: TimelineScope) -> Texts:
 @TIMELINE.number("%", "for {} of the time the GPU is between two kernels that were both queued")
 def boundary_idle(t: TimelineScope) -> Floats:
     return share(t.table.idle.queued, t.phases.wall_ns)
+
+
+@TIMELINE.flag("its kernels follow each other with hardly a gap", "there are gaps between its kernels")
+def back_to_back(t: TimelineScope) -> Flag:
+    return below(boundary_idle(t), _HARDLY_A_GAP)
+
+
+@TIMELINE.number("%", "starting and draining kernels takes about {} of the time")
+def start_share(t: TimelineScope) -> Floats:
+    """Modelled from the number of launches: it lies inside the kernels' own times, where a trace cannot show it."""
+    return share(1e3 * priors.value("kernel_start_us") * t.phases.launches, t.phases.wall_ns)
+
+
+@TIMELINE.flag("torch.compile has fused its short kernels", "it is not compiled with torch.compile")
+def compiled_pytorch(t: TimelineScope) -> Flag:
+    """Outside a serving engine, whose own kernels often start early."""
+    return certain(np.full(t.size, {"pytorch", "compiled"} <= program.facts(t.execution)))
 
 
 @TIMELINE.number("%", "kernels wait for managed memory to migrate for {} of the time")
