@@ -5,7 +5,7 @@ import math
 from collections import Counter
 
 import pytest
-from conftest import fixture, span, trace_json
+from conftest import fixture, report_of, span, trace_json
 
 import profadvisor
 from profadvisor import readers
@@ -48,6 +48,14 @@ def test_what_profile_keeps_gives_modules_a_regime_and_a_floor(name):
     phase = report.phases[0]
     assert {part.module for part in phase.breakdown if part.block == "mlp"} == {"MLP"}
     assert report.summary.regime and phase.flops and 0 < phase.floor_us < phase.untraced_step_us
+
+
+def test_a_real_training_step_joins_although_the_profilers_spell_its_kernels_differently():
+    timeline, trace = (f"models/gpt2-train.fused-adam.{kind}" for kind in ("sqlite", "stack.json"))
+    joined, alone, traced = (report_of(*names).phases[0] for names in ([timeline, trace], [timeline], [trace]))
+    assert joined.untraced_step_us == alone.untraced_step_us
+    assert joined.floor_us == pytest.approx(traced.floor_us, rel=0.01)
+    assert "GPT2MLP" in {part.module for part in joined.breakdown}
 
 
 def test_borrowed_operators_did_not_slow_the_host():

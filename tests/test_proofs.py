@@ -78,3 +78,23 @@ def test_attention_whose_stated_shape_has_one_query_is_decode_among_copies_too()
 
 def test_attention_that_is_built_anew_for_each_token():
     assert flaws(report_of("mixtral-cold.sqlite"))[0] == "recompilation"
+
+
+def test_kernels_that_leave_no_gaps_are_not_told_to_close_them():
+    report = api.analyze_as_shipped(fixture("reference/timeline.sqlite"), range="slow megakernel")
+    assert "one persistent kernel" in report.plan[0].action
+    assert finding(report, "kernel-boundaries").proof.case == "megakernel"
+
+
+def test_the_megakernel_is_no_proof_for_closing_gaps():
+    found = finding(report_of("models/llama8b-decode.compiled.sqlite"), "kernel-boundaries")
+    assert found.proof is None and found.speedup.expected < 1.1
+
+
+def test_a_range_is_not_called_quantised_for_a_gemm_outside_it():
+    report = api.analyze_as_shipped(fixture("reference/timeline.sqlite"), range="slow megakernel")
+    assert finding(report, "weight-bound").steps[0].startswith("Store the weights in FP8")
+
+
+def test_a_persistent_kernel_is_told_to_take_its_tiles_from_a_counter():
+    assert "from a counter" in report_of("reference/uneven-tiles.csv").plan[0].action
