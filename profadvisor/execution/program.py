@@ -66,7 +66,8 @@ def facts(execution: Execution) -> frozenset[str]:
     packages, libraries = set(coded(profile.frames, "package").categories.tolist()), {kind.library for kind in kinds}
     kind, engine = execution.phases.kind[execution.main_phase], _engine(execution, packages, libraries)
     link_is_pageable = profile.copies["pageable"].to_numpy()[is_kind(profile.copies, "htod", "dtoh")]
-    launched = [kinds[name] for name in np.unique(execution.launches.name)]  # a range may hold only some of them
+    # A range may hold only some of the file's kernels.
+    launched = [kinds[name] for name in np.flatnonzero(np.bincount(execution.launches.name))]
     attention = [each for each in launched if each.family == "attention" and each.attention_phase != "cache-write"]
 
     def has_range(pattern: str) -> bool:
