@@ -98,3 +98,19 @@ def test_a_range_is_not_called_quantised_for_a_gemm_outside_it():
 
 def test_a_persistent_kernel_is_told_to_take_its_tiles_from_a_counter():
     assert "from a counter" in report_of("reference/uneven-tiles.csv").plan[0].action
+
+
+@pytest.mark.parametrize("entry", [each for each in PAIRS if each.tool == "ncu"], ids=lambda entry: entry.name)
+def test_no_fixed_form_beats_the_floor_unless_it_changes_the_work(entry):
+    report = report_of(f"reference/{entry.name}.csv")
+    fixed_us = report.summary.kernel_time_us / RECORDED[entry.name].gain
+    assert (report.summary.floor_us or 0) < 1.1 * fixed_us or finding(report, entry.rule).kind == "option"
+
+
+def test_a_softmax_whose_row_fits_an_sm_is_told_to_keep_it():
+    assert report_of("reference/long-softmax.csv").plan[0].action.startswith("Keep each row")
+
+
+def test_pytorchs_rms_norm_is_not_named_after_the_kernel_that_it_shares():
+    report = api.analyze_as_shipped(fixture("reference/timeline.sqlite"), range="slow latent-layers")
+    assert {part.name for part in report.phases[0].breakdown if "Norm" in part.name} == {"RMSNorm"}

@@ -25,7 +25,7 @@ _PRECISIONS = {"fp64": "fp64", "no-tensor": "fp32", "fp4": "fp4", "fp8": "fp8", 
 _OF_WIDTH: dict[float, str] = {2: "bf16", 4: "fp32", 8: "fp64"}
 # The names that a role's kernels may hint at, the most specific first.
 _NAMES = {
-    Role.NORM: ("BatchNorm", "LayerNorm", "RMSNorm"),
+    Role.NORM: ("BatchNorm", "RMSNorm", "LayerNorm"),
     Role.ACTIVATION: ("SwiGLU", "GELU"),
     Role.OPTIMIZER: ("AdamW", "Adam"),
 }

@@ -49,7 +49,6 @@ _EXPONENTIALS = 1  # % of the special-function pipe; one for each value that DRA
 _WORD_BYTES = 4
 _L1_MISSES_ALL = 5  # % of hits
 _REFETCH_L2_POINTS = 3  # over DRAM's load; streams on an H100 stay 2 to 8 points under it
-_THREE_OF_FOUR, _TWO_OF_THREE = 3 / 4, 2 / 3  # of the passes over a row, reads and writes together
 _WRITES_SHOW = 4  # times the size of L2: with less traffic, many of the writes never reach DRAM
 
 
@@ -102,7 +101,7 @@ def forward_norm(k: KernelScope) -> Flag:
 
 @once
 def _rows_overflow(k: KernelScope) -> Flag:
-    """Each block has a row that does not fit its SM, and the rows in work do not fit L2."""
+    """Each block moves more than one row that an SM holds, and the rows in work do not fit L2."""
     in_work_bytes = dram_bytes(k) / np.maximum(1, waves(k))
     long_rows = above(block_dram_bytes(k), _ROW_ON_CHIP_BYTES) & above(waves(k), _ONE_ROW_A_BLOCK)
     return long_rows & above(in_work_bytes, 2 * k.gpu.l2_bytes)
@@ -125,7 +124,7 @@ def reduces_long_rows(k: KernelScope) -> Flag:
     return _rows_overflow(k) & uses_shared_memory(k) & passes & certain(exponentials & no_product)
 
 
-@KERNEL.flag("its rows are too long to stay on the chip between passes", "its rows stay on the chip")
+@KERNEL.flag("each pass reads its rows from DRAM again", "its rows stay on the chip")
 def rereads_rows(k: KernelScope) -> Flag:
     """A softmax goes over a row two or three times. If the rows in work overflow L2, each pass reads DRAM."""
     read_once = certain(below(reads_over_writes(k), _READ_TWICE).true)
@@ -156,14 +155,23 @@ def _reads_thrice(k: KernelScope) -> Flag:
     return above(_reads_for_each_write(k), _READ_THRICE) & above(dram_bytes(k), _WRITES_SHOW * k.gpu.l2_bytes)
 
 
+def _written_bytes(k: KernelScope) -> Floats:
+    """Where they were not counted: one of the passes over a row, beside three reads or two."""
+    return first(k.counter("dram_write_bytes"), dram_bytes(k) / np.where(_reads_thrice(k).true, 4, 3))
+
+
+@KERNEL.flag("an SM could hold a row that it reads again", "it rereads no row that an SM could hold")
+def could_keep_rows(k: KernelScope) -> Flag:
+    """A block's row is taken to be as long as what it writes."""
+    return rereads_rows(k) & below(2 * _written_bytes(k) / blocks(k), _ROW_ON_CHIP_BYTES)
+
+
 @once
 def _bytes_of_fewer_passes(k: KernelScope) -> Floats:
-    """Three reads and a write become two and one. Twice as many reads as writes may be four and two, and
-    become one each.
+    """Three reads and a write become two and one, or one each if the row stays on its SM. Twice as many reads as writes
+    may be four and two, and become one each.
     """
-    moved, written = dram_bytes(k), k.counter("dram_write_bytes")
-    of_three = first(3 * written, _THREE_OF_FOUR * moved)
-    return np.where(_reads_thrice(k).true, of_three, first(2 * written, _TWO_OF_THREE * moved))
+    return np.where(_reads_thrice(k).true & ~could_keep_rows(k).true, 3, 2) * _written_bytes(k)
 
 
 @KERNEL.number("x", "it loads each element {}")
