@@ -6,6 +6,7 @@ import numpy as np
 
 from profadvisor.execution.roles import Role
 from profadvisor.execution.table import COPY, KERNEL
+from profadvisor.floors import attainable
 from profadvisor.hardware import priors
 from profadvisor.replay.script import Script
 from profadvisor.scopes.gain import Edit, Gain, gain
@@ -124,7 +125,7 @@ def merge_kernels(t: TimelineScope) -> Gain:
     """One persistent kernel has no gaps, and starts and drains once. No part of it goes below its floor."""
 
     def edit(script: Script) -> Script:
-        starting = 1e3 * priors.value("kernel_start_us") * script.launches * (script.launch >= 0)
+        starting = attainable.launch_ns(t.gpu) * script.launches * (script.launch >= 0)
         least = np.minimum(script.floor_ns, script.gpu_ns)
         return replace(script, gap_ns=0 * script.gap_ns, gpu_ns=np.maximum(least, script.gpu_ns - starting))
 

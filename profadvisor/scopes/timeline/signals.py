@@ -4,7 +4,7 @@ import numpy as np
 
 from profadvisor.execution import program
 from profadvisor.execution.table import PhaseName
-from profadvisor.hardware import priors
+from profadvisor.floors import attainable
 from profadvisor.scopes.timeline.host_work import in_long_gaps
 from profadvisor.scopes.timeline.scope import TIMELINE, TimelineScope
 from profadvisor.scopes.values import (
@@ -189,10 +189,10 @@ def back_to_back(t: TimelineScope) -> Flag:
 @TIMELINE.number("%", "starting and draining kernels takes about {} of the time")
 def start_share(t: TimelineScope) -> Floats:
     """Modelled from the number of launches: it lies inside the kernels' own times, where a trace cannot show it."""
-    return share(1e3 * priors.value("kernel_start_us") * t.phases.launches, t.phases.wall_ns)
+    return share(attainable.launch_ns(t.gpu) * t.phases.launches, t.phases.wall_ns)
 
 
-@TIMELINE.flag("torch.compile has fused its short kernels", "it is not compiled with torch.compile")
+@TIMELINE.flag("torch.compile has fused its short kernels", "it is an engine, or is not compiled")
 def compiled_pytorch(t: TimelineScope) -> Flag:
     """Outside a serving engine, whose own kernels often start early."""
     return certain(np.full(t.size, {"pytorch", "compiled"} <= program.facts(t.execution)))
