@@ -34,17 +34,29 @@ worker = multiprocessing.get_context("fork").Process(target=serve)
 worker.start()
 worker.join()
 """
-# Stands in for the driver, in a worker with a CUDA context and in one without.
+# Stands in for the driver, in a worker with a CUDA context and in one without. As under nsys, a flush holds its records
+# back until the next, and a thread of its own takes a while to write them.
 FORKS = """
-import ctypes, os
+import ctypes, os, threading, time
 
 class Driver:
     def __init__(self, *arguments):
-        pass
+        self.new, self.held = ["kernels"], []
     def cuCtxGetCurrent(self, context):
         context._obj.value = 1 if name == "engine" else None
         return 0
+    def cuCtxSynchronize(self):
+        self.new.append("call")
     def cuProfilerStop(self):
+        if self.new:
+            threading.Thread(target=write_out, args=(self.held,)).start()
+            self.new, self.held = [], self.new
+
+def write_out(records):
+    if "kernels" in records:
+        start = time.monotonic()
+        while time.monotonic() < start + 0.3:
+            pass
         print("flushed", name, flush=True)
 
 for name in ("no-cuda", "loader", "engine"):

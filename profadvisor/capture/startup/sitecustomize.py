@@ -25,6 +25,9 @@ FLUSH = "PROFADVISOR_FLUSH"
 WARM_UP_CALLS = 1  # a model's first call loads kernels, compiles, and makes the optimizer's state
 RECORDED_CALLS = 3
 LONGEST_S = 20  # in case the module that started the recording is not called again
+PAUSE_S = 0.25
+MOST_PAUSES = 40  # a thread that polls never falls idle
+IDLE_SHARE = 0.02  # of one core
 
 
 class Recorder:
@@ -161,11 +164,28 @@ def _flush_at_exit() -> None:
             driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD | os.RTLD_LAZY)
             context = ctypes.c_void_p()
             if driver.cuCtxGetCurrent(ctypes.byref(context)) == 0 and context:  # a data loader's worker has none
-                driver.cuProfilerStop()
+                _save_records(driver)
         finally:  # also where CUDA was never loaded
             leave(status)
 
     os._exit = flush_and_leave
+
+
+def _save_records(driver: ctypes.CDLL) -> None:
+    """Twice, because nsys keeps its last batch of records until a later one arrives."""
+    for _ in range(2):
+        driver.cuCtxSynchronize()  # leaves a record
+        driver.cuProfilerStop()
+        _wait_for_other_threads()
+
+
+def _wait_for_other_threads() -> None:
+    """A thread of nsys writes the records out after the flush has returned. It is done when the process falls idle."""
+    for _ in range(MOST_PAUSES):
+        before = time.process_time()
+        time.sleep(PAUSE_S)
+        if time.process_time() - before < IDLE_SHARE * PAUSE_S:
+            return
 
 
 def _run_hidden_sitecustomize() -> None:
