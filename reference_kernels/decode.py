@@ -78,7 +78,7 @@ def kv_cache_int8() -> Iterator[Work]:
 def kv_cache_copy() -> Iterator[Work]:
     """Appending reads and writes the cache, and repeating its heads makes it four times as large."""
     torch.manual_seed(0)
-    batch, length = 8, 4096
+    batch, length = 32, 4096  # so large that a slow host does not set the pace of the fixed form
     q = _randn(batch, _HEADS, _DIM)
     past = [_randn(batch, _KV_HEADS, length - 1, _DIM) for _ in range(2)]
     new = [_randn(batch, _KV_HEADS, 1, _DIM) for _ in range(2)]

@@ -126,7 +126,7 @@ def moe_int8_weights() -> Iterator[Work]:
 def moe_weight_gather() -> Iterator[Work]:
     """Indexing reads and writes a copy of the weights for each slot, and the product reads that: 3x the bytes."""
     torch.manual_seed(0)
-    tokens, experts, top_k, outputs = 16, 64, 2, 2048
+    tokens, experts, top_k, outputs = 16, 64, 2, 8192  # so large that a slow host does not set the pace
     logits, x = _logits(tokens, experts), _randn(tokens, _HIDDEN)
     weights = _randn(experts, outputs, _HIDDEN).mul_(_HIDDEN**-0.5)
 
