@@ -76,7 +76,7 @@ def copy_overlap() -> Iterator[Work]:
 
 def host_gaps() -> Iterator[Work]:
     words = [f"Word{index}" for index in range(4096)]
-    table, up, down = normal(4096, 2048, dtype=torch.float16), _weights(2048, 8192), _weights(8192, 2048, seed=2)
+    table, up, down = normal(4096, 2048, dtype=torch.float16), _weights(2048, 32768), _weights(32768, 2048, seed=2)
 
     def tokenise() -> torch.Tensor:
         return torch.tensor([zlib.crc32(word.lower().encode()) % len(table) for word in words])

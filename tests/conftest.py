@@ -28,6 +28,7 @@ OVER_ALL_FIXTURES = (
     "test_compare_models",
     "test_first_screen",
     "test_gate_in_ci",
+    "test_h200",
     "test_measured",
     "test_real_kernels",
     "test_real_models",

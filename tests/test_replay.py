@@ -30,6 +30,7 @@ def script(gpu_us, host_us, waits=()):
         loading_ns=nothing,
         allocation_ns=nothing,
         waits=np.isin(np.arange(size), waits),
+        frees=np.zeros(size, dtype=bool),
         rest_ns=nothing,
     )
 

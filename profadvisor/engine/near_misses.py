@@ -50,7 +50,10 @@ def _miss(rule: Rule, condition: Condition, scope: Scope, row: int) -> NearMiss 
     value = float(scope.values(condition.signal)[row])
     if not (np.isfinite(value) and threshold / _NEAR < value < threshold * _NEAR):
         return None
-    limit = wording.quantity(threshold, scope.catalogue.signals[condition.signal].unit)
+    unit = scope.catalogue.signals[condition.signal].unit
+    if unit == "%" and value >= 100 > threshold:  # a share that is full is near no limit below it
+        return None
+    limit = wording.quantity(threshold, unit)
     return NearMiss(
         rule=rule.id,
         signal=condition.signal,

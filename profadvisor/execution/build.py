@@ -77,6 +77,7 @@ def _events(draft: pd.DataFrame) -> Events:
         idle=Idle(**{cause: _column(draft, f"idle_{cause}_ns", 0.0) for cause in idle.CAUSES}),
         syncs=_column(draft, "syncs", np.int8(0)),
         blocked_ns=_column(draft, "blocked_ns", 0.0),
+        freeing_ns=_column(draft, "freeing_ns", 0.0),
         step=draft["step"].to_numpy(),
         phase=narrow(pd.factorize(keys, sort=True)[0]),
     )

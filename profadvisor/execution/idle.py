@@ -21,6 +21,7 @@ _ALLOCATION = (
     r"cuda(?:Malloc|Free|HostAlloc|HostRegister)(?!\w*Async)|cuMem(?:Alloc|Free|HostAlloc|Create|Map|Unmap|Release|"
     r"SetAccess)(?!\w*Async)"
 )
+_FREEING = r"cu(?:da|Mem)Free(?!\w*Async)"
 _LOADING = r"cu(?:da)?(?:ModuleLoad|LibraryLoad|Link|GraphInstantiate)|cuInit|cuDevicePrimaryCtxRetain|cuCtxCreate"
 _LAUNCH_LATENCY_NS = 5_000  # from the return of a launch call to the start of its kernel
 _READBACK_NS = 15_000  # what reading a value costs the host, besides the wait
@@ -78,6 +79,7 @@ def split(events: pd.DataFrame, profile: Profile) -> pd.DataFrame:
         syncs=syncs,
         blocked_ns=blocked,
         allocations=_since_last(events, allocations)[0],
+        freeing_ns=_since_last(events, allocations[is_named(allocations, _FREEING)])[1],
         from_graph=from_graph,
     )
 

@@ -73,6 +73,7 @@ class Events(Table):
     idle: Idle  # that gap by cause
     syncs: Ints  # the host's waits for the GPU since it issued the event before
     blocked_ns: Floats  # how long those took
+    freeing_ns: Floats  # how long the host stood in cudaFree meanwhile, which also waits for the GPU
     step: Ints  # steps are numbered through all devices
     phase: Ints  # a row of `Execution.phases`
 

@@ -15,6 +15,7 @@ _EVENTS = 20_000  # of each phase, in whole steps that are spread over it
 _FULL_QUEUE = 256  # events: with so many waiting, a launch call may stand still until the GPU makes room
 _USUAL_DISPATCH = 25  # the percentile of the host's intervals that no full queue has lengthened
 _LONGEST_DISPATCH_NS = 400_000  # under the tracer; what lies beyond is other work
+_REAL_FREE_NS = 10_000  # freeing a null pointer returns at once, and waits for nothing
 _HALVINGS = 12
 
 
@@ -55,6 +56,7 @@ def record(execution: Execution, work: Work) -> Script:
         loading_ns=as_in_phase(events.idle.loading, idle.loading),
         allocation_ns=as_in_phase(events.idle.allocation, idle.allocation),
         waits=events.syncs > 0,
+        frees=events.freeing_ns > _REAL_FREE_NS,
         rest_ns=nothing,
     )
     return _fitted(script, phases.untraced.wall_ns) if execution.is_timeline else script
@@ -93,7 +95,8 @@ def _host_times(execution: Execution, rows: Ints) -> tuple[Floats, Floats]:
     # The wait for the first step of a phase belongs to what went before.
     interval[everything.phase[np.maximum(0, rows - 1)] != events.phase] = 0
     idle = events.idle
-    interval = np.maximum(0, interval - events.blocked_ns - idle.host - idle.loading - idle.allocation - idle.profiler)
+    in_allocator = np.maximum(idle.allocation, events.freeing_ns)
+    interval = np.maximum(0, interval - events.blocked_ns - idle.host - idle.loading - in_allocator - idle.profiler)
     usual = np.percentile(interval[interval > 0], _USUAL_DISPATCH) if interval.any() else 0
     interval = np.where(queued > _FULL_QUEUE, np.minimum(interval, usual), interval)
     dispatch = np.minimum(interval, _LONGEST_DISPATCH_NS)

@@ -33,6 +33,7 @@ class Script(Table):
     loading_ns: Floats
     allocation_ns: Floats
     waits: Mask  # for the GPU, before it issues this one
+    frees: Mask  # memory before it issues this one, which waits for the GPU too
     rest_ns: Floats  # its share of the idle time that the script does not bring about
 
     @property
@@ -43,7 +44,7 @@ class Script(Table):
         """The length of each phase, over all of its steps."""
         if not len(self):
             return np.zeros(phases)
-        opens = np.flatnonzero(self.waits | (np.diff(self.phase, prepend=-1) != 0))
+        opens = np.flatnonzero(self.waits | self.frees | (np.diff(self.phase, prepend=-1) != 0))
         host, gpu = self.host_ns, self.gpu_ns + self.gap_ns
         issued, done = np.cumsum(host), np.cumsum(gpu)
         # A stretch between two waits ends when the GPU has run all that follows the launch which kept it waiting most.

@@ -17,6 +17,7 @@ _KERNELS = 8
 _MOST = 0.55  # of a part's time; two modules that share it evenly stay under this
 _LAYERS_DIFFER = 1.25  # the longest layer over the shortest; equal layers differ by less than this
 _FLOOR_COVERS = 0.5  # of a part's matrix time: with a floor for less, the part has none
+_SLIVER = 0.02  # of all its time: nor does one tiny product, such as that of the rotary angles, give it one
 
 
 def parts(case: Case, phase: int) -> list[StepPart]:
@@ -43,7 +44,8 @@ def names(case: Case, phase: int) -> dict[Role, str]:
 def _part(case: Case, role: Role, rows: Ints, steps: int, by_layer: Floats) -> StepPart:
     sites, execution = case.work.sites, case.execution
     time, floor = sites.time_ns[rows], case.work.of_sites.floor_ns[rows]
-    has_floor = time[~np.isnan(floor)].sum() > _FLOOR_COVERS * time[sites.multiplies[rows]].sum()
+    needed_ns = max(_FLOOR_COVERS * time[sites.multiplies[rows]].sum(), _SLIVER * time.sum())
+    has_floor = time[~np.isnan(floor)].sum() > needed_ns
     regimes, bases = case.limits.regime[rows], case.limits.basis[rows]
     regime = max(sorted(set(regimes)), key=lambda name: time[regimes == name].sum())
     lead = np.argmax(np.where(regimes == regime, time, -1))

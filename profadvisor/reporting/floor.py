@@ -20,6 +20,7 @@ from profadvisor.scopes.kernel.floor import (
     floor_set_by,
     floor_us,
     highest_floor_us,
+    over_all_launches,
 )
 from profadvisor.scopes.kernel.launch import short_kernel
 from profadvisor.scopes.kernel.loads import RESOURCES, loads
@@ -138,7 +139,7 @@ def unexplained(case: Case, hits: list[Hit], rules: Mapping[str, Rule]) -> dict[
     left_us = k.counter("duration_ns") / 1e3 / best_gain
     away = (best_gain < NEAR_FLOOR) & (left_us > NEAR_FLOOR * highest_floor_us(k)) & known(floor_us(k))
     rows = np.flatnonzero(away & (k.shares >= _WORTH_EXPLAINING) & ~short_kernel(k).true)
-    above_us = (left_us - highest_floor_us(k)) * k.table.launches
+    above_us = over_all_launches(k, left_us - highest_floor_us(k))
     return {row: _clues(k, row, float(above_us[row]), rules) for row in rows.tolist()}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from profadvisor.engine.hits import Hit
 from profadvisor.scopes.case import Case
-from profadvisor.scopes.kernel.floor import floor_us
+from profadvisor.scopes.kernel.floor import floor_us, over_all_launches
 from profadvisor.support.table import Floats
 
 
@@ -27,7 +27,7 @@ def link(case: Case, hits: list[Hit]) -> KernelFindings:
         for row in _kernel_rows(case, hit):
             places[row].append(place)
     time_us = k.table.total_ns / 1e3
-    above_us = np.maximum(0, time_us - floor_us(k) * k.table.launches)
+    above_us = time_us - over_all_launches(k, floor_us(k))
     return KernelFindings(places, np.minimum(above_us, time_us * (1 - 1 / _best_gain(case, hits))))
 
 

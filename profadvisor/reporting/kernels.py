@@ -18,7 +18,14 @@ from profadvisor.scopes.kernel.arithmetic import (
     half_flops,
     tensor_flops_by_precision,
 )
-from profadvisor.scopes.kernel.floor import at_limit, floor_basis, floor_leaves_out, floor_set_by, floor_us
+from profadvisor.scopes.kernel.floor import (
+    at_limit,
+    floor_basis,
+    floor_leaves_out,
+    floor_set_by,
+    floor_us,
+    over_all_launches,
+)
 from profadvisor.scopes.kernel.loads import (
     dram_bytes,
     loads,
@@ -46,6 +53,7 @@ def table(
     used, stalled, counted, signals = (
         _by_row(columns, k.size) for columns in (resources, stalls, flops, {name: k.values(name) for name in shown})
     )
+    floors_us = over_all_launches(k, floor_us(k))
     grids, blocks = k.table.grid.tolist(), k.table.block.tolist()
 
     return [
@@ -70,7 +78,7 @@ def table(
             stalls=stalled[row],
             roofline=_roofline(case, counted[row], row),
             signals=signals[row],
-            floor_us=floor_us(k)[row] * k.table.launches[row],
+            floor_us=floors_us[row],
             floor_set_by=floor_set_by(k)[row] or None,
             floor_basis=floor_basis(k)[row] or None,
             floor_leaves_out=floor_leaves_out(k)[row] or None,

@@ -43,7 +43,7 @@ from profadvisor.scopes.kernel.traffic import (
     useful_dram_bytes,
 )
 from profadvisor.scopes.kernel.work import never_fuses, shared_tile_product
-from profadvisor.scopes.values import Flag, Floats, Mask, Texts, first, highest, known, known_sum, where
+from profadvisor.scopes.values import Flag, Floats, Mask, Texts, first, highest, known, known_sum, ratio, where
 
 NEAR_FLOOR = 1.2  # within this factor of its floor, work is at its limit
 _WARP_THREADS = 32
@@ -184,6 +184,21 @@ def floor_us(k: KernelScope) -> Floats:
     return where(shown, np.minimum(k.counter("duration_ns"), attainable.launch_ns(k.gpu) + work) / 1e3)
 
 
+def _counted_on_other_work(k: KernelScope) -> Mask:
+    """A timeline's launches differ in their work, and ncu has seen only some of them."""
+    return np.asarray(k.table.uneven & k.execution.is_timeline)
+
+
+def over_all_launches(k: KernelScope, each_us: Floats) -> Floats:
+    """The sum of a time that holds for the launch which ncu counted. It is at most the time of all launches.
+
+    Launches that do other work are taken to be as far from their floors as that one.
+    """
+    by_length = ratio(k.table.total_ns, k.counter("duration_ns"))
+    total_us = each_us * np.where(_counted_on_other_work(k), by_length, k.table.launches)
+    return np.where(total_us > k.table.total_ns / 1e3, k.table.total_ns / 1e3, total_us)
+
+
 @KERNEL.text("its floor is set by {}")
 def floor_set_by(k: KernelScope) -> Texts:
     """dram, tensor, fp32, fp64, special-function, or launch if the work takes less than that."""
@@ -194,7 +209,9 @@ def floor_set_by(k: KernelScope) -> Texts:
 
 @KERNEL.text("its floor is {}")
 def floor_basis(k: KernelScope) -> Texts:
-    """measured if counters gave the work as it is; inferred if waste was taken off, or a pipe's load stood in."""
+    """measured if counters gave the work as it is; inferred if waste was taken off, a pipe's load stood in, or one
+    launch stood for others of another size.
+    """
     set_by = floor_set_by(k)
     counted = np.select(
         [set_by == "dram", set_by == "tensor", set_by == "fp32", set_by == "fp64"],
@@ -206,7 +223,7 @@ def floor_basis(k: KernelScope) -> Texts:
         ],
         True,
     )
-    return np.where(set_by == "", "", np.where(counted, "measured", "inferred"))
+    return np.where(set_by == "", "", np.where(counted & ~_counted_on_other_work(k), "measured", "inferred"))
 
 
 @once

@@ -20,6 +20,7 @@ from profadvisor.support.table import Floats, Ints, Mask, Table, Texts
 
 # Bare names that other compilers give: mangled C++ and Numba, the CuTe DSL, TileLang and Warp.
 _OF_OTHER_COMPILERS = re.compile(r"^_Z|^kernel_cutlass_|^main_kernel$|_cuda_kernel_(forward|backward)$")
+_UNEVEN = 0.15  # the standard deviation of a kernel's launches, over their mean
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Kernels(Table):
     total_ns: Floats
     exclusive_ns: Floats
     launch_ns: Floats  # the mean of its launches
+    uneven: Mask  # its launches differ so much in length that they do different work, as on a persistent grid
     in_decode: Mask
     in_expert_role: Mask
     weights: pace.Weights
@@ -69,6 +71,9 @@ def tabulate(execution: Execution, runs: Runs, modelled: Modelled, stack: Stack 
     weight = np.where(np.isnan(duration), launches.calls, duration)
     half = sums(group, weight, size) / 2
 
+    launch_ns = ratio(total, timed_calls)
+    mean_square = ratio(sums(group, duration * (duration / launches.calls), size), timed_calls)
+
     def mostly(chosen: Mask) -> Mask:
         return np.asarray(sums(group[chosen], weight[chosen], size) > half)
 
@@ -91,7 +96,8 @@ def tabulate(execution: Execution, runs: Runs, modelled: Modelled, stack: Stack 
         launches=sums(group, launches.calls, size),
         total_ns=where(timed_calls > 0, total),
         exclusive_ns=where(timed_calls > 0, sums(group, launches.exclusive_ns, size)),
-        launch_ns=ratio(total, timed_calls),
+        launch_ns=launch_ns,
+        uneven=mean_square > (1 + _UNEVEN**2) * launch_ns**2,
         in_decode=mostly(execution.in_phase(PhaseName.DECODE) | modelled.decodes),
         in_expert_role=mostly(runs.layers.roles == ROLES.index("experts")),
         weights=pace.weights(execution, group, size),

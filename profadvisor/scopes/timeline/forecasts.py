@@ -84,8 +84,12 @@ def overlap_host_work(t: TimelineScope) -> Gain:
 
 @TIMELINE.forecast
 def reuse_buffers(t: TimelineScope) -> Gain:
-    """The waits for the allocator go."""
-    return _played(t, lambda script: replace(script, allocation_ns=0 * script.allocation_ns), wide=True)
+    """The allocator's own time goes, and so does its wait for the GPU."""
+
+    def edit(script: Script) -> Script:
+        return replace(script, allocation_ns=0 * script.allocation_ns, frees=np.zeros(len(script), dtype=bool))
+
+    return _played(t, edit, wide=True)
 
 
 @TIMELINE.forecast
