@@ -40,6 +40,12 @@ def test_the_letters_that_a_pattern_needs(pattern, letters):
     assert needed_letters(pattern) == letters
 
 
+@pytest.mark.parametrize("name", ["moe_gated_gemm_hopper", "moe_gate_proj", "moe_gate_and_up", "expert_gated_mlp"])
+def test_the_gate_of_an_experts_mlp_is_not_the_router(name):
+    kind = Classifier()(name)
+    assert (kind.family, kind.moe_phase) == ("moe-experts", "experts")
+
+
 def test_users_extend_the_families(save):
     own = save('[[family]]\nname = "attention"\nmatch = ["^secret_"]', "own.toml")
     assert Classifier([own])("void secret_gemm<4>(float *)").family == "attention"
