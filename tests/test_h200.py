@@ -53,6 +53,11 @@ def test_the_tiny_product_of_the_rotary_angles_gives_the_embedding_no_floor():
     assert [part.floor_us for part in phase.breakdown if part.name.startswith("embedding")] == [None]
 
 
+def test_copies_that_join_the_gradients_of_q_k_and_v_are_not_the_output_projection():
+    launches = {part.role: part.launches for part in report_of("h200/fused-qkv-train.sqlite").phases[0].breakdown}
+    assert (launches["output projection"], launches["qkv"], launches["other"]) == (4 * 3, 4 * 3, 4 * 2)
+
+
 def test_a_grid_that_fills_the_gpu_is_not_nearly_too_small():
     (attention,) = [kernel for kernel in profiled("forked").kernels if kernel.family == "attention"]
     assert attention.unexplained.near_misses == []

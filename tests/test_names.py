@@ -40,7 +40,7 @@ def test_the_letters_that_a_pattern_needs(pattern, letters):
     assert needed_letters(pattern) == letters
 
 
-@pytest.mark.parametrize("name", ["moe_gated_gemm_hopper", "moe_gate_proj", "moe_gate_and_up", "expert_gated_mlp"])
+@pytest.mark.parametrize("name", ["moe_gated_gemm_hopper", "moe_gate_proj", "moe_gate_and_up_gemm", "expert_gated_mlp"])
 def test_the_gate_of_an_experts_mlp_is_not_the_router(name):
     kind = Classifier()(name)
     assert (kind.family, kind.moe_phase) == ("moe-experts", "experts")

@@ -114,3 +114,11 @@ def test_a_softmax_whose_row_fits_an_sm_is_told_to_keep_it():
 def test_pytorchs_rms_norm_is_not_named_after_the_kernel_that_it_shares():
     report = api.analyze_as_shipped(fixture("reference/timeline.sqlite"), range="slow latent-layers")
     assert {part.name for part in report.phases[0].breakdown if "Norm" in part.name} == {"RMSNorm"}
+
+
+def test_the_tuned_kernels_are_at_their_limits():
+    report = report_of("reference/tuned-moe-and-mla.csv")
+    limits = {kernel.short_name: (kernel.limiter, kernel.at_limit) for kernel in report.kernels}
+    assert limits["moe_gated_gemm_hopper"] == limits["moe_expert_gemm_hopper"] == ("tensor", True)
+    assert limits["mla_decode_attn_hopper"] == ("dram", True)
+    assert flaws(report) == []

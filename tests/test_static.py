@@ -34,7 +34,7 @@ def found(report):
         ("scale-matrix", "memory.cu", 10),
         ("transpose", "memory.cu", 23),
         ("mix-state", "memory.cu", 35),
-        ("column-gather", "streaming_triton.py", 106),
+        ("column-gather", "streaming_triton.py", 108),
     ],
 )
 def test_the_top_line_is_where_the_flaw_was_planted(cli, shared_reports, case, file, line):

@@ -56,7 +56,8 @@ def backward(execution: Execution, stage: Ints, role: Ints, layer: Ints) -> tupl
             source[source < 0] = mirrored
         rows, source = later[source >= 0], source[source >= 0]
         layer[rows] = forward.layer[source]
-        role[rows] = np.where(np.isin(role[rows], _FIXED_ROLES), role[rows], forward.role[source])
+        mirrored_role = np.where(forward.attention[source], Role.IN_ATTENTION, forward.role[source])
+        role[rows] = np.where(np.isin(role[rows], _FIXED_ROLES), role[rows], mirrored_role)
     return role, layer
 
 
@@ -138,12 +139,13 @@ def _gemms_between_attention(launches: _Launches) -> Ints:
 def _speakers(forward: _Launches, mains: Ints) -> Ints:
     """For each gap before, between and after the GEMMs, a launch of the role that takes most of its time.
 
-    Where a gap is empty, it is the nearest GEMM.
+    Where a gap has none, it is the fused attention in it, whose views cost copies only backward, or the nearest GEMM.
     """
     gap = np.cumsum(forward.gemm)
     cell = gap * len(Role) + forward.role
     order = np.lexsort((np.bincount(cell, forward.weight)[cell], gap))
     order = order[forward.weight[order] > 0]
     found = np.append(mains[0], mains)
+    found[gap[forward.attention]] = np.flatnonzero(forward.attention)
     found[gap[order]] = order
     return found
