@@ -7,13 +7,15 @@ import shutil
 import pytest
 
 MARKUP = "</script><img src=x onerror=alert(1)>$$x$$@{y}<!--"
+# The headless shell draws pages with the same engine and starts no browser around it, so it is the faster.
+PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser")
 
 
 @pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright
 
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    if not (chromium := next(filter(None, map(shutil.which, PROGRAMS)), None)):
         (pytest.fail if os.environ.get("PROFADVISOR_REQUIRE_BROWSER") else pytest.skip)("no chromium on PATH")
     with sync_playwright() as driver:
         # A page is gone again before the optimising compilers would have paid for themselves.
