@@ -48,6 +48,19 @@ def test_attention_section():
     assert report_of("decode-attention.after.raw.csv").attention[0].phase == "decode"
 
 
+def test_small_attention_is_no_further_from_the_best_known_than_from_its_floor():
+    """GPT-2's heads of 64 and its 1,024 causal keys cannot reach the best rate, which is 2.3x its own."""
+    report = report_of("models/gpt2-train.fused-adam.stack.json")
+    (forward,) = (each for each in report.attention if each.behind_best)
+    assert forward.behind_best == pytest.approx(1.34, rel=0.03)
+
+
+def test_a_share_of_the_time_says_that_it_is_as_traced():
+    """The verdict's share is without the profiler's cost, and can be far from it."""
+    evidence = finding(report_of("decode-loop.before.json"), "launch-overhead").evidence
+    assert "of the traced time the GPU waits" in evidence[0].text
+
+
 def test_a_graph_traced_whole_is_busy_time():
     report = report_of("decode-loop.after.whole-graph.sqlite")
     steady = next(each for each in report.phases if each.steady)

@@ -14,6 +14,7 @@ from profadvisor.scopes.case import Case
 from profadvisor.scopes.kernel.arithmetic import (
     tensor_flops,
 )
+from profadvisor.scopes.kernel.floor import floor_us
 from profadvisor.scopes.kernel.launch import attention_phase, duration_us
 from profadvisor.scopes.kernel.loads import (
     dram_load,
@@ -88,6 +89,15 @@ def _best_attention(case: Case, streams_kv_cache: bool) -> BestKernel | None:
     return case.gpu.chip.best_attention if case.gpu.chip else None
 
 
+def _times_its_floor(case: Case, kernel: int, phase: int) -> float:
+    """A kernel's time over its floor, from its shapes or else its counters; NaN if it has no floor."""
+    k, sites, floor_ns = case.kernel, case.work.sites, case.work.of_sites.floor_ns
+    own = (sites.kernel == kernel) & (case.execution.phases.name[sites.phase] == phase) & (floor_ns > 0)
+    if own.any():
+        return float(sites.time_ns[own].sum() / floor_ns[own].sum())
+    return float(duration_us(k)[kernel] / floor_us(k)[kernel])
+
+
 def _attention(case: Case, launches: pd.DataFrame, implementation: str) -> Attention:
     k, limits = case.kernel, case.kernel_limits
     rows = launches.groupby("kernel")["duration_ns"].sum().sort_values(ascending=False).index.to_numpy()
@@ -103,6 +113,10 @@ def _attention(case: Case, launches: pd.DataFrame, implementation: str) -> Atten
     compared = (
         reached > 0 and duration_us(k)[lead] > _LONG_ENOUGH_US and implementation != _UNFUSED and named != "backward"
     )
+    behind_best = None
+    if best and compared:
+        # The best rate is for a large size. Short rows or small heads cannot reach it, and their floor knows that.
+        behind_best = np.fmin(100 * best.share_of_peak / reached, _times_its_floor(case, lead, phase))
     time = launches["exclusive_ns"].sum(min_count=1)
     return Attention(
         implementation=implementation,
@@ -113,7 +127,7 @@ def _attention(case: Case, launches: pd.DataFrame, implementation: str) -> Atten
         share_pct=100 * time / _busy_ns(case, phase),
         regime=limits.regime[lead],
         basis=None if limits.regime[lead] == "unknown" else limits.basis[lead],
-        behind_best=100 * best.share_of_peak / reached if best and compared else None,
+        behind_best=behind_best,
         best_known=best.source if best and compared else None,
     )
 

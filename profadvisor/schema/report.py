@@ -267,7 +267,9 @@ class Attention(Part):
     share_pct: Figure = Field(description="Of the GPU's busy time in that phase.")
     regime: Regime
     basis: Basis | None
-    behind_best: Figure = Field(description="The best known rate on this architecture over the rate reached.")
+    behind_best: Figure = Field(
+        description="The best known rate on this architecture over the rate reached; at most its time over its floor."
+    )
     best_known: str | None
 
 

@@ -40,27 +40,27 @@ def repeats(t: TimelineScope) -> Flag:
     return certain(t.phases.steady & ~starts_up & ((t.phases.steps > 1) | (t.phases.launches >= _MANY_LAUNCHES)))
 
 
-@TIMELINE.number("%", "the GPU is busy for {} of the time")
+@TIMELINE.number("%", "the GPU is busy for {} of the traced time")
 def busy_share(t: TimelineScope) -> Floats:
     return share(t.phases.busy_ns, t.phases.wall_ns)
 
 
-@TIMELINE.number("%", "for {} of the time the GPU waits for the next launch")
+@TIMELINE.number("%", "for {} of the traced time the GPU waits for the next launch")
 def launch_idle(t: TimelineScope) -> Floats:
     return share(t.table.idle.launch, t.phases.wall_ns)
 
 
-@TIMELINE.number("%", "for {} of the time the GPU is idle because the host waited for it")
+@TIMELINE.number("%", "for {} of the traced time the GPU is idle because the host waited for it")
 def sync_idle(t: TimelineScope) -> Floats:
     return share(t.table.idle.sync, t.phases.wall_ns)
 
 
-@TIMELINE.number("%", "for {} of the time the GPU waits through long stretches of host work")
+@TIMELINE.number("%", "for {} of the traced time the GPU waits through long stretches of host work")
 def host_idle(t: TimelineScope) -> Floats:
     return share(t.table.usual_host_ns, t.phases.wall_ns)
 
 
-@TIMELINE.number("%", "for {} of the time the GPU waits for memory to be allocated or freed")
+@TIMELINE.number("%", "for {} of the traced time the GPU waits for memory to be allocated or freed")
 def allocation_idle(t: TimelineScope) -> Floats:
     return share(t.table.idle.allocation, t.phases.wall_ns)
 
@@ -101,7 +101,7 @@ def graphed(t: TimelineScope) -> Flag:
     return above(t.table.graph_ns, t.phases.busy_ns / 2)
 
 
-@TIMELINE.number("%", "copies from or to pageable memory take {} of the time")
+@TIMELINE.number("%", "copies from or to pageable memory take {} of the traced time")
 def pageable_share(t: TimelineScope) -> Floats:
     return share(t.table.pageable_ns, t.phases.wall_ns)
 
@@ -117,7 +117,7 @@ def pageable_copy_bytes(t: TimelineScope) -> Floats:
     return np.where(t.table.pageable_copies == 0, 0, t.table.pageable_bytes / t.table.pageable_copies)
 
 
-@TIMELINE.number("%", "communication with nothing computed beside it takes {} of the time")
+@TIMELINE.number("%", "communication with nothing computed beside it takes {} of the traced time")
 def exposed_communication(t: TimelineScope) -> Floats:
     return share(t.table.communication_ns, t.phases.wall_ns)
 
@@ -153,13 +153,13 @@ def one_step(t: TimelineScope) -> Flag:
     return certain(t.phases.steady & (t.phases.steps == 1))
 
 
-@TIMELINE.number("%", "copies between host and GPU take {} of the time")
+@TIMELINE.number("%", "copies between host and GPU take {} of the traced time")
 def link_copy_share(t: TimelineScope) -> Floats:
     """The part that no kernel runs beside; in a summary, all of it."""
     return share(t.table.link_copy_ns, t.phases.wall_ns)
 
 
-@TIMELINE.number("%", "for {} of the time the GPU waits for kernels to be compiled or loaded")
+@TIMELINE.number("%", "for {} of the traced time the GPU waits for kernels to be compiled or loaded")
 def loading_idle(t: TimelineScope) -> Floats:
     return share(t.table.idle.loading, t.phases.wall_ns)
 
@@ -176,7 +176,7 @@ def kernel_after_loading(t: TimelineScope) -> Texts:
     return t.table.longest_loading
 
 
-@TIMELINE.number("%", "for {} of the time the GPU is between two kernels that were both queued")
+@TIMELINE.number("%", "for {} of the traced time the GPU is between two kernels that were both queued")
 def boundary_idle(t: TimelineScope) -> Floats:
     return share(t.table.idle.queued, t.phases.wall_ns)
 
@@ -186,7 +186,7 @@ def back_to_back(t: TimelineScope) -> Flag:
     return below(boundary_idle(t), _HARDLY_A_GAP)
 
 
-@TIMELINE.number("%", "starting and draining kernels takes about {} of the time")
+@TIMELINE.number("%", "starting and draining kernels takes about {} of the traced time")
 def start_share(t: TimelineScope) -> Floats:
     """Modelled from the number of launches: it lies inside the kernels' own times, where a trace cannot show it."""
     return share(attainable.launch_ns(t.gpu) * t.phases.launches, t.phases.wall_ns)
@@ -198,7 +198,7 @@ def compiled_pytorch(t: TimelineScope) -> Flag:
     return certain(np.full(t.size, {"pytorch", "compiled"} <= program.facts(t.execution)))
 
 
-@TIMELINE.number("%", "kernels wait for managed memory to migrate for {} of the time")
+@TIMELINE.number("%", "kernels wait for managed memory to migrate for {} of the traced time")
 def faulting_share(t: TimelineScope) -> Floats:
     """While the GPU has page faults; where those were not recorded, while pages migrate to it."""
     return share(t.table.faulting_ns, t.phases.wall_ns)
