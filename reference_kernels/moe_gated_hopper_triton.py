@@ -1,7 +1,7 @@
 """The first GEMM of an MoE layer for Hopper, in Gluon, with the gather before it and SwiGLU after it fused in.
 
 Read moe_hopper_triton.py first. Done apart, the gather writes and rereads a copy of each token for each of its experts,
-and SwiGLU does so with twice the result. Here neither reaches DRAM. Hopper's TMA cannot gather rows, so four warps
+and SwiGLU does so with twice the result. Here neither reaches DRAM. Hopper's TMA cannot gather rows, so two warps
 fetch the tokens with cp.async, 16 bytes a thread, while TMA brings the weights. A tile of weights is 128 gate rows and
 the 128 up rows that go with them, so each thread ends with both factors of its outputs in its own registers.
 """
@@ -22,16 +22,17 @@ from .moe_hopper_triton import (
     ring_of,
     tile_product,
 )
+from .watchdog_triton import report_done, take_tile, watch
 
 OUTPUTS = gl.constexpr(BN // 2)  # of a tile, after SwiGLU
-GATHERING_THREADS = gl.constexpr(128)
+GATHERING_THREADS = gl.constexpr(64)
 FILLERS = gl.constexpr(GATHERING_THREADS + 1)  # of a slot: each thread's copies, and TMA's
 
 
 @gluon.jit
-def _gather(X, W, Ends, Order, Taken, ring, experts, n, k, TOP_K: gl.constexpr):
+def _gather(X, W, Ends, Order, Progress, ring, experts, n, k, TOP_K: gl.constexpr):
     xs, ws, full, free, _ = ring
-    layout: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
+    layout: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [2, 1], [1, 0])
     ks = gl.arange(0, BK, gl.SliceLayout(0, layout))[None, :]
     across = gl.cdiv(n, OUTPUTS)
     tile, before, first, turn = gl.program_id(0), 0, 0, 0
@@ -53,7 +54,7 @@ def _gather(X, W, Ends, Order, Taken, ring, experts, n, k, TOP_K: gl.constexpr):
                 async_copy.async_copy_global_to_shared(xs.index(slot), tokens + start, start + ks < k)
                 async_copy.mbarrier_arrive(full.index(slot), increment_count=False)  # once this thread's bytes are in
                 turn += 1
-            tile = gl.num_programs(0) + gl.atomic_add(Taken, 1, sem="relaxed")
+            tile = take_tile(Progress)
         before, first = before + down * across, last
     announce_end(ring, turn, FILLERS)
     async_copy.commit_group()
@@ -69,7 +70,7 @@ def _silu(x):
 
 
 @gluon.jit
-def _multiply(Out, ring, n, k):
+def _multiply(Out, Progress, ring, n, k):
     wide: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [8, 1], [1, 0])  # 16 bytes a thread
     turn = 0
     row, last, col = next_tile(ring, turn)
@@ -81,16 +82,21 @@ def _multiply(Out, ring, n, k):
         cols = col * OUTPUTS + gl.arange(0, OUTPUTS, gl.SliceLayout(0, wide))[None, :]
         gl.store(Out + rows.to(gl.int64) * n + cols, result, (rows < last) & (cols < n), eviction_policy="evict_first")
         row, last, col = next_tile(ring, turn)
+    report_done(Progress)
 
 
 @gluon.jit(do_not_specialize=["experts"])
-def moe_gated_gemm_hopper(X, W, Out, Ends, Order, Taken, experts, n, k, TOP_K: gl.constexpr):
+def moe_gated_gemm_hopper(X, W, Out, Ends, Order, Progress, experts, n, k, TOP_K: gl.constexpr):
     """`W` is [2 x experts, n, k]: gate and up in turn. The rows of `Out` are sorted by expert."""
     xs = gl.allocate_shared_memory(W.dtype, [STAGES, BM, BK], gl.NVMMASharedLayout(128, 16))
     ws = gl.allocate_shared_memory(W.dtype, [STAGES, 2, OUTPUTS, BK], W.layout)
     ring = ring_of(xs, ws, FILLERS)
     gl.warp_specialize(
-        [(_multiply, (Out, ring, n, k)), (_gather, (X, W, Ends, Order, Taken, ring, experts, n, k, TOP_K))],
-        worker_num_warps=[GATHERING_THREADS // 32],
-        worker_num_regs=[72],
+        [
+            (_multiply, (Out, Progress, ring, n, k)),
+            (_gather, (X, W, Ends, Order, Progress, ring, experts, n, k, TOP_K)),
+            (watch, (Progress,)),
+        ],
+        worker_num_warps=[GATHERING_THREADS // 32, 1],
+        worker_num_regs=[88, 88],
     )

@@ -13,6 +13,8 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
+from .watchdog_triton import report_done, take_tile, watch
+
 BM, BN, BK = gl.constexpr(128), gl.constexpr(256), gl.constexpr(64)
 STAGES = gl.constexpr(4)
 BAND = gl.constexpr(4)  # tiles wide: 8 MB of weights at a depth of 4,096
@@ -75,7 +77,7 @@ def next_tile(ring, turn):
 
 
 @gluon.jit
-def _fetch(X, W, Ends, Taken, ring, experts, n, k):
+def _fetch(X, W, Ends, Progress, ring, experts, n, k):
     xs, ws, full, free, _ = ring
     across = gl.cdiv(n, BN)
     tile, before, first, turn = gl.program_id(0), 0, 0, 0
@@ -92,7 +94,7 @@ def _fetch(X, W, Ends, Taken, ring, experts, n, k):
                 tma.async_copy_global_to_shared(X, [row, start], full.index(slot), xs.index(slot))
                 tma.async_copy_global_to_shared(W, [expert * n + col * BN, start], full.index(slot), ws.index(slot))
                 turn += 1
-            tile = gl.num_programs(0) + gl.atomic_add(Taken, 1, sem="relaxed")
+            tile = take_tile(Progress)
         before, first = before + down * across, last
     announce_end(ring, turn, 1)
 
@@ -116,7 +118,7 @@ def tile_product(ring, turn, k):
 
 
 @gluon.jit
-def _multiply(Out, Order, ring, n, k, SCATTER: gl.constexpr):
+def _multiply(Out, Order, Progress, ring, n, k, SCATTER: gl.constexpr):
     wide: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [8, 1], [1, 0])  # 16 bytes a thread
     turn = 0
     row, last, col = next_tile(ring, turn)
@@ -130,16 +132,21 @@ def _multiply(Out, Order, ring, n, k, SCATTER: gl.constexpr):
         at = Out + targets.to(gl.int64) * n + cols
         gl.store(at, result, (rows < last) & (cols < n), eviction_policy="evict_first")  # L2 is for the weights
         row, last, col = next_tile(ring, turn)
+    report_done(Progress)
 
 
 @gluon.jit(do_not_specialize=["experts"])
-def moe_expert_gemm_hopper(X, W, Out, Ends, Order, Taken, experts, n, k, SCATTER: gl.constexpr):
-    """With SCATTER, a sorted row's result goes to the row of `Out` that `Order` gives. `Taken` is a counter, at 0."""
+def moe_expert_gemm_hopper(X, W, Out, Ends, Order, Progress, experts, n, k, SCATTER: gl.constexpr):
+    """With SCATTER, a sorted row's result goes to the row of `Out` that `Order` gives."""
     xs = gl.allocate_shared_memory(X.dtype, [STAGES, BM, BK], X.layout)
     ws = gl.allocate_shared_memory(W.dtype, [STAGES, BN, BK], W.layout)
     ring = ring_of(xs, ws, 1)
     gl.warp_specialize(
-        [(_multiply, (Out, Order, ring, n, k, SCATTER)), (_fetch, (X, W, Ends, Taken, ring, experts, n, k))],
-        worker_num_warps=[1],
-        worker_num_regs=[40],
+        [
+            (_multiply, (Out, Order, Progress, ring, n, k, SCATTER)),
+            (_fetch, (X, W, Ends, Progress, ring, experts, n, k)),
+            (watch, (Progress,)),
+        ],
+        worker_num_warps=[1, 1],
+        worker_num_regs=[40, 40],
     )

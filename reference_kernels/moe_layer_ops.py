@@ -65,8 +65,9 @@ def launch_experts_on_hopper(x: torch.Tensor, layer: Layer, routing: Routing, sl
     inner = x.new_empty(len(slots), intermediate)
     halves = layer.gate_up.view(2 * experts, intermediate, hidden)
     weights = TensorDescriptor.from_tensor(halves, [2, OUTPUTS.value, BK.value], NVMMASharedLayout(128, 16, rank=3))
-    moe_gated_gemm_hopper[(torch.cuda.get_device_properties(x.device).multi_processor_count,)](
-        *(x.contiguous(), weights, inner, routing.ends, routing.order, routing.ends.new_zeros(1)),
+    blocks = torch.cuda.get_device_properties(x.device).multi_processor_count
+    moe_gated_gemm_hopper[(blocks,)](
+        *(x.contiguous(), weights, inner, routing.ends, routing.order, routing.ends.new_zeros(1 + blocks)),
         *(experts, intermediate, hidden, layer.top_k),
         num_warps=8,
         maxnreg=168,  # 65,536 registers among three warpgroups, before the gathering one gives some away

@@ -132,10 +132,11 @@ def launch_on_hopper(
     from .moe_hopper_triton import BK, BM, BN, moe_expert_gemm_hopper
 
     layout = NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=16)
-    moe_expert_gemm_hopper[(torch.cuda.get_device_properties(x.device).multi_processor_count,)](
+    blocks = torch.cuda.get_device_properties(x.device).multi_processor_count
+    moe_expert_gemm_hopper[(blocks,)](
         TensorDescriptor.from_tensor(x, [BM.value, BK.value], layout),
         TensorDescriptor.from_tensor(weights.flatten(0, 1), [BN.value, BK.value], layout),
-        *(out, ends, ends if order is None else order, ends.new_zeros(1), *weights.shape, order is not None),
+        *(out, ends, ends if order is None else order, ends.new_zeros(1 + blocks), *weights.shape, order is not None),
         num_warps=8,
         maxnreg=168,  # 65,536 registers among three warpgroups, before the fetching one gives its share away
     )

@@ -169,7 +169,8 @@ from profadvisor.reference_kernels import attention_ops, mla_ops, moe_layer_ops,
 
 def compile_only(kernel, *args, warmup, run=triton.JITFunction.run, **options):
     built = run(kernel, *args, warmup=True, **options)
-    print(built.name, "wgmma.mma_async" in built.asm["ptx"], built.metadata.shared <= 227 * 1024)
+    ptx = built.asm["ptx"]
+    print(built.name, "wgmma.mma_async" in ptx, built.metadata.shared <= 227 * 1024, "trap;" in ptx)
 
 triton.JITFunction.run = compile_only
 triton.runtime.driver.set_active(SimpleNamespace(
@@ -186,9 +187,10 @@ mla_ops.mla_decode(q, mla_ops.LatentCache(q, indices[None], indices, 512), 1.0)
 """
 
 
-def test_the_gluon_kernels_compile_for_hopper() -> None:
+def test_the_gluon_kernels_compile_for_hopper_and_the_persistent_ones_can_trap() -> None:
     """Gluon has no interpreter, and compiling needs a process in which Triton's is off."""
     command, compiling = [sys.executable, "-c", COMPILE_FOR_HOPPER], os.environ | {"TRITON_INTERPRET": "0"}
     done = subprocess.run(command, env=compiling, capture_output=True, text=True, check=False)
-    kernels = ("attn_forward", "moe_gated_gemm", "moe_expert_gemm", "mla_decode_attn")
-    assert done.stdout.splitlines()[:4] == [f"{name}_hopper True True" for name in kernels], done.stderr
+    is_persistent = {"attn_forward": False, "moe_gated_gemm": True, "moe_expert_gemm": True, "mla_decode_attn": False}
+    expected = [f"{name}_hopper True True {traps}" for name, traps in is_persistent.items()]
+    assert done.stdout.splitlines()[:4] == expected, done.stderr
