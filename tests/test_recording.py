@@ -77,6 +77,31 @@ def test_three_warm_steps_of_a_forked_server_are_recorded(tmp_path):
     assert Counter(event["name"] for event in events)["nn.Module: ReLU_0"] == 6
 
 
+NVTX_PACKAGE = """
+import nvtx, sitecustomize
+sitecustomize._watch_nvtx_package(nvtx, "serve", lambda: print("start"))
+
+for name in ("warm", "serve"):
+    print(name)
+    nvtx.push_range(name, domain="engine"), nvtx.start_range(message=name)
+    annotation, decorated = nvtx.annotate(name, color="red"), nvtx.annotate(name)(lambda x: x + 1)
+    print("made")
+    with annotation:
+        print(decorated(x=1))
+
+@nvtx.annotate()
+def serve():
+    print("served")
+serve()
+"""
+
+
+def test_each_way_to_open_a_range_with_the_nvtx_package_starts_the_recording():
+    pytest.importorskip("nvtx")
+    expected = "warm made 2 serve start start made start start 2 start served"
+    assert printed(NVTX_PACKAGE, PROFADVISOR_FLUSH="1") == expected.split()
+
+
 @pytest.mark.parametrize(("code", "reason"), [("pass", "no nn.Module"), ("raise SystemExit(4)", "exit code 4")])
 def test_a_program_with_nothing_to_record_gives_the_reason(tmp_path, code, reason):
     assert reason in operators.record([sys.executable, "-c", code], Window(), tmp_path / "none", limit_s=120)

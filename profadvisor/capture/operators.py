@@ -55,5 +55,8 @@ def record(program: list[str], window: Window, target: Path, limit_s: float) -> 
     if ending.code:
         return f"the program ended with exit code {ending.code} under the PyTorch profiler"
     if window.nvtx or window.profiler_api:
-        return "the window was not opened through torch.cuda. Put `with profadvisor.trace():` around a few steps"
+        return (
+            "the window was opened neither through torch.cuda nor by the nvtx package. Put "
+            "`with profadvisor.trace():` around a few steps"
+        )
     return "no nn.Module was called twice. Put `with profadvisor.trace():` around a few steps"

@@ -7,6 +7,7 @@ The two variables below tell it what to do.
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib.machinery
 import importlib.util
 import json
@@ -36,8 +37,8 @@ class Recorder:
     A step is taken to begin where an outermost module is called, or a CUDA graph is replayed.
     """
 
-    def __init__(self, torch: Any, request: dict[str, Any]) -> None:
-        self.torch = torch
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.torch: Any = None  # until the program imports it
         self.request = request
         self.calls: Counter[int] = Counter()
         self.profiler: Any = None
@@ -45,8 +46,8 @@ class Recorder:
         self.deadline = 0.0
         self.finished = False
 
-    def install(self) -> None:
-        torch = self.torch
+    def install(self, torch: Any) -> None:
+        self.torch = torch
         warnings.filterwarnings("ignore", "Using `torch.compile.module.` when there are global hooks")
         torch.nn.modules.module.register_module_forward_pre_hook(self.before_module)
         _call_first(torch.cuda.CUDAGraph, "replay", self.before_replay)
@@ -88,7 +89,7 @@ class Recorder:
 
     def start(self) -> None:
         torch = self.torch
-        if self.profiler or self.finished or torch.autograd._profiler_enabled():
+        if torch is None or self.profiler or self.finished or torch.autograd._profiler_enabled():
             return
         if torch.cuda.is_current_stream_capturing():  # to wait for the GPU now would break the capture
             return
@@ -126,33 +127,71 @@ def _modules_running() -> int:
     return count
 
 
+def _preceded(function: Callable[..., Any], first: Callable[..., None]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def both(*arguments: Any, **options: Any) -> Any:
+        first(*arguments, **options)
+        return function(*arguments, **options)
+
+    return both
+
+
 def _call_first(owner: object, name: str, first: Callable[..., None]) -> None:
-    original = getattr(owner, name)
-
-    def both(*arguments: Any) -> Any:
-        first(*arguments)
-        return original(*arguments)
-
-    setattr(owner, name, both)
+    setattr(owner, name, _preceded(getattr(owner, name), first))
 
 
-class AfterTorchImport:
-    """An import finder that installs the recorder when the program imports torch, and never imports it itself."""
+def _watch_nvtx_package(nvtx: Any, wanted: str, start: Callable[[], None]) -> None:
+    """Call `start` where NVIDIA's `nvtx` package opens the wanted range. With no tool attached, it would do nothing."""
+
+    def before_range(message: object = None, *others: Any, **options: Any) -> None:
+        if message == wanted:
+            start()
+
+    def remember(annotation: Any, message: object = None, *others: Any, **options: Any) -> None:
+        annotation.profadvisor_message = message
+
+    def decorate(annotation: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+        name = annotation.profadvisor_message or getattr(function, "__name__", None)
+        return _preceded(function, lambda *arguments, **options: start()) if name == wanted else function
+
+    _call_first(nvtx, "push_range", before_range)
+    _call_first(nvtx, "start_range", before_range)
+    _call_first(nvtx.annotate, "__init__", remember)
+    _call_first(nvtx.annotate, "__enter__", lambda annotation: before_range(annotation.profadvisor_message))
+    nvtx.annotate.__call__ = decorate
+
+
+class AfterImport:
+    """An import finder that calls `then` when the program imports a module, and never imports it itself."""
+
+    def __init__(self, name: str, then: Callable[[Any], None]) -> None:
+        self.name = name
+        self.then = then
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "torch":
+        if name != self.name:
             return None
         spec: Any = importlib.machinery.PathFinder.find_spec(name)
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module
 
-        def execute_and_install(torch: Any) -> None:
-            execute(torch)
-            Recorder(torch, json.loads(os.environ[REQUEST])).install()
+        def execute_and_tell(module: Any) -> None:
+            execute(module)
+            self.then(module)
 
-        spec.loader.exec_module = execute_and_install
+        spec.loader.exec_module = execute_and_tell
         return spec
+
+
+def _record_on_request(request: dict[str, Any]) -> None:
+    recorder = Recorder(request)
+
+    def watch_nvtx(nvtx: Any) -> None:
+        if request["nvtx"] and hasattr(nvtx, "annotate"):  # a program's own module may have this name
+            _watch_nvtx_package(nvtx, request["nvtx"], recorder.start)
+
+    sys.meta_path[:0] = [AfterImport("torch", recorder.install), AfterImport("nvtx", watch_nvtx)]
 
 
 def _flush_at_exit() -> None:
@@ -198,7 +237,7 @@ def _run_hidden_sitecustomize() -> None:
 
 if __name__ == "sitecustomize":
     if REQUEST in os.environ:
-        sys.meta_path.insert(0, AfterTorchImport())
+        _record_on_request(json.loads(os.environ[REQUEST]))
     if FLUSH in os.environ:
         os.register_at_fork(after_in_child=_flush_at_exit)
     _run_hidden_sitecustomize()
