@@ -92,7 +92,7 @@ _DESCRIBED: dict[Role, tuple[Block, str, str]] = {
     Role.SCORES: ("attention", "scores", "attention"),
     Role.OUTPUT: ("attention", "output projection", "attention output projection"),
     Role.IN_ATTENTION: ("attention", "other", "other work in attention"),
-    Role.GATE_AND_UP: ("mlp", "gate and up", "MLP gate and up projections"),
+    Role.GATE_AND_UP: ("mlp", "gate and up", "MLP gate/up projections"),
     Role.ACTIVATION: ("mlp", "activation", "MLP activation"),
     Role.DOWN: ("mlp", "down", "MLP down projection"),
     Role.IN_MLP: ("mlp", "other", "other work in the MLP"),

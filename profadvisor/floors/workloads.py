@@ -64,6 +64,7 @@ class Modelled:
     call: Ints  # for each launch, the row of `rates` that describes it, or -1
     rates: Rates
     decodes: Mask  # the launches of attention whose stated shape has one query
+    prompts: Mask  # those whose shape has about as many queries as keys
 
 
 def model(
@@ -80,7 +81,10 @@ def model(
     durations = launches.duration_ns
     matrix = np.array([kind.family in _MATRIX for kind in execution.kinds], dtype=bool)[launches.name]
     found = []
+    prompts = np.zeros(len(launches), dtype=bool)
     for call in calls:
+        if isinstance(call.shape, AttentionShape) and call.shape.has_many_queries:
+            prompts[call.rows] = True
         if not durations[call.rows].sum() > 0:
             continue
         found.append(result := _rate(execution, call, gpu))
@@ -98,7 +102,7 @@ def model(
     if found and math.isnan(gpu.dram_gbps):
         notices.append(Notice(text="The GPU is not known, so shapes give rates but no regime. Name it with --gpu."))
     found.sort(key=lambda each: (each.origin == "operator", -each.calls * (each.time_us or 0)))
-    return found[:_LISTED], Modelled(described, Rates(**figures), work.stated_decode)
+    return found[:_LISTED], Modelled(described, Rates(**figures), work.stated_decode, prompts)
 
 
 def _of_operators(execution: Execution, work: Work) -> Iterator[Call]:

@@ -39,6 +39,11 @@ class AttentionShape(Shape):
         return self.kv_seq or self.seq
 
     @property
+    def has_many_queries(self) -> bool:
+        """As a prompt has, and a few drafted tokens over a cache have not."""
+        return self.seq > 1 and 2 * self.seq > self.keys
+
+    @property
     def forward_flops(self) -> float:
         return 4 * self.batch * self.heads * pairs(self.seq, self.keys, self.causal, self.window) * self.dim
 

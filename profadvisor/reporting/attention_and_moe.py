@@ -105,6 +105,7 @@ def _attention(case: Case, launches: pd.DataFrame, implementation: str) -> Atten
     streams = bool(streams_kv_cache(k).true[lead])
     named = {"backward": "backward", "prefill": "prefill"}.get(attention_phase(k)[lead], "decode" if streams else None)
     best = _best_attention(case, streams)
+    forward = "forward" if k.table.on_whole_sequences[lead] else None
     with np.errstate(all="ignore"):
         counted = 100 * tensor_flops(k) / k.counter("duration_ns") * 1e9 / case.gpu.peak(tensor_precision(k)[lead])
     reached = (first(dram_load(k), modelled_dram_load(k)) if streams else first(modelled_compute_load(k), counted))[
@@ -121,7 +122,7 @@ def _attention(case: Case, launches: pd.DataFrame, implementation: str) -> Atten
     return Attention(
         implementation=implementation,
         kernels=list(dict.fromkeys(case.kernel.table.name[row] for row in rows)),
-        phase=named if named == "backward" else inference_phase(phase) or named,
+        phase=named if named == "backward" else inference_phase(phase) or named or forward,
         calls=int(launches["opens"].sum()),
         time_us=time / 1e3,
         share_pct=100 * time / _busy_ns(case, phase),

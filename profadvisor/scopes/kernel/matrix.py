@@ -14,6 +14,7 @@ from profadvisor.scopes.kernel.arithmetic import (
 from profadvisor.scopes.kernel.launch import attention_phase, family, grid_fill, shared_bytes, stack
 from profadvisor.scopes.kernel.loads import (
     MATRIX_FAMILIES,
+    SECTOR_BYTES,
     dram_bytes,
     dram_load,
     fp32_load,
@@ -38,6 +39,7 @@ from profadvisor.scopes.values import (
     one_of,
     true_where,
 )
+from profadvisor.support.table import Mask
 
 _LOWER = {"tf32": "fp16", "fp16": "fp8", "fp8": "fp4"}
 _FP32_BESIDE_TENSOR = 25  # % of the FP32 peak: a kernel on the tensor cores never does this many operations
@@ -50,6 +52,7 @@ _DECODE_L1_HIT_RATE, _DECODE_L2_HIT_RATE = 50, 80
 _STREAMS_BY_COUNTERS = 1.5  # DRAM's load over the tensor pipe's, from which attention is decode
 _STREAMS_AT_LEAST = 0.03  # of its SMs' share of DRAM; decode with one block on each draws 0.4
 _STREAMS_BY_SHAPE = 5  # the same for modelled loads, which leave out padding and so need a wider margin
+_DECODE_WRITES = 0.15  # of what it reads, at most; with as many queries as keys, the output is a third or more
 _ISSUE_LANES = 128  # threads for which an SM's four schedulers can issue in a cycle
 # A tiled product does little but multiply-adds, on tiles that it reads from shared memory and seldom from DRAM.
 _FUSED_SHARE, _TILE_BYTES, _TILE_L1_LOAD = 0.84, 2048, 30
@@ -186,21 +189,29 @@ def in_decode(k: KernelScope) -> Flag:
     return certain(k.table.in_decode)
 
 
+def _has_many_queries(k: KernelScope) -> Mask:
+    """By its step, its shape, or the size of its output."""
+    stored = SECTOR_BYTES * k.counter("global_store_sectors") + first(k.counter("tma_store_bytes"), 0)
+    written = np.where(stored > 0, stored, k.counter("dram_write_bytes"))
+    return np.asarray(k.table.on_whole_sequences | (written > _DECODE_WRITES * k.counter("dram_read_bytes")))
+
+
 @KERNEL.flag("it streams a KV cache for few queries", "it is no decode attention")
 def streams_kv_cache(k: KernelScope) -> Flag:
     """Attention that is decode by its name or its step, or that draws more from DRAM than from the tensor cores.
-    Neither counts if the caches serve most of its reads.
+    Neither counts if the caches serve most of its reads. Short sequences are bound by DRAM too, but have many queries.
     """
     phase = attention_phase(k)
     busiest_unit = first(tensor_load_bound(k), k.counter("sm_throughput_pct"), 0)
     least_for_its_sms = _STREAMS_AT_LEAST * np.fmin(100, grid_fill(k))
     by_counters = above(dram_load(k), np.maximum(_STREAMS_BY_COUNTERS * busiest_unit, least_for_its_sms))
     by_shape = modelled_dram_load(k) > _STREAMS_BY_SHAPE * modelled_compute_load(k)
-    decode = certain(np.isin(phase, ("decode", "split-kv")) | k.table.in_decode | by_shape)
+    decode = certain(np.isin(phase, ("decode", "split-kv")) | k.table.in_decode)
+    by_traffic = (certain(by_shape) | (by_counters & certain(phase == "unnamed"))) & certain(~_has_many_queries(k))
     attends = is_attention(k) & certain(~np.isin(phase, ("merge", "cache-write")))
     rereads = (k.counter("l2_hit_rate_pct") > _DECODE_L2_HIT_RATE) & (tensor_load_bound(k) > dram_load(k))
     rereads |= (k.counter("l1_hit_rate_pct") > _DECODE_L1_HIT_RATE) & (phase == "unnamed") & ~k.table.in_decode
-    return attends & certain(~rereads) & (decode | (by_counters & certain(phase == "unnamed")))
+    return attends & certain(~rereads) & (decode | by_traffic)
 
 
 @KERNEL.flag("its weights can be stored in fewer bits")

@@ -39,6 +39,7 @@ class Kernels(Table):
     launch_ns: Floats  # the mean of its launches
     uneven: Mask  # its launches differ so much in length that they do different work, as on a persistent grid
     in_decode: Mask
+    on_whole_sequences: Mask  # by its step or its shape: a prompt, an encoder's input or a training batch
     in_expert_role: Mask
     weights: pace.Weights
     work: Rates  # from shapes, where they are known for most of its launches
@@ -77,6 +78,7 @@ def tabulate(execution: Execution, runs: Runs, modelled: Modelled, stack: Stack 
     def mostly(chosen: Mask) -> Mask:
         return np.asarray(sums(group[chosen], weight[chosen], size) > half)
 
+    takes_whole_sequences = np.isin(execution.phases.kind, ("prefill", "forward", "training"))
     rows = np.flatnonzero(modelled.call >= 0)
 
     def mean_over_calls(figures: Floats) -> Floats:
@@ -99,6 +101,7 @@ def tabulate(execution: Execution, runs: Runs, modelled: Modelled, stack: Stack 
         launch_ns=launch_ns,
         uneven=mean_square > (1 + _UNEVEN**2) * launch_ns**2,
         in_decode=mostly(execution.in_phase(PhaseName.DECODE) | modelled.decodes),
+        on_whole_sequences=mostly(takes_whole_sequences[launches.phase] | modelled.prompts),
         in_expert_role=mostly(runs.layers.roles == ROLES.index("experts")),
         weights=pace.weights(execution, group, size),
         work=Rates(**{name: mean_over_calls(figures) for name, figures in modelled.rates.columns().items()}),
