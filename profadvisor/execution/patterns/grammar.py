@@ -14,6 +14,7 @@ def _pattern(text: str, *, example: str, takes: str) -> re.Pattern[str]:
 
 UNFUSED_ATTENTION = _pattern(
     r"""
+    (?P<widened> CCC E [EC]{0,16} )?  # SDPA's unfused form casts all three to FP32, scales, and builds its mask
     G                   # queries times keys
     [ECeF]{0,8}         # scale, mask, cast
     (?: K R [EC]{1,2} )?  # append attention sinks, and subtract the maximum
@@ -24,9 +25,21 @@ UNFUSED_ATTENTION = _pattern(
     )
     [ECRF]{0,8}         # cast, dropout
     G                   # times values
+    (?(widened) C{0,2} )  # and casts back
     """,
     example="GCCGEECSCGCG",
     takes="GEECSCG",
+)
+
+LATE_VALUES = _pattern(
+    r"""
+    (?P<keys>G) F{0,4}
+    (?P<scores>G) F{0,2} S
+    (?P<values>G)       # their projection,
+    (?= F{0,2} G )      # before the product with them
+    """,
+    example="NGGFFGSGFGFGN",
+    takes="GFFGSG",
 )
 
 HAND_WRITTEN_ATTENTION = _pattern(

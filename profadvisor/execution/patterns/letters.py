@@ -16,6 +16,7 @@ from itertools import chain, repeat
 import numpy as np
 import pandas as pd
 
+from profadvisor.execution.patterns import grammar
 from profadvisor.execution.table import Execution
 from profadvisor.naming.families import Kind
 from profadvisor.support.arrays import Array, spanned
@@ -166,7 +167,23 @@ def in_lanes(execution: Execution) -> tuple[Ints, Array]:
     for lane in lanes:
         in_order = lane[order]
         opens[1:] |= in_order[1:] != in_order[:-1]
-    return order, opens
+    return _with_values_first(execution, order), opens
+
+
+def _with_values_first(execution: Execution, order: Ints) -> Ints:
+    """torch.compile may project the values only after the softmax. They are moved back to the keys, as in eager code.
+
+    The keys' kernel shows them: the product with the values has other sizes and layouts, and so another kernel.
+    """
+    if not any(kind.family == "softmax" and kind.library == "torch.compile" for kind in execution.kinds):
+        return order
+    codes = execution.launches.name[order]
+    text = np.array([ord(letter(kind)) for kind in execution.kinds], dtype=np.uint8)[codes].tobytes().decode()
+    for hit in grammar.LATE_VALUES.finditer(text):
+        keys, scores, values = map(hit.start, ("keys", "scores", "values"))
+        if codes[values] == codes[keys] != codes[scores]:
+            order[keys + 1 : values + 1] = np.roll(order[keys + 1 : values + 1], 1)
+    return order
 
 
 def spell(execution: Execution, steps: bool) -> Spelling:

@@ -46,10 +46,11 @@ def _becomes(r: RunScope, measured_ns: Floats, prior_ns: Floats, launches: int, 
 def fuse_attention(r: RunScope) -> Gain:
     """One kernel does the matrix work of the two GEMMs, and the scores never reach DRAM."""
     table = r.table
-    # GEMMs of a few rows read the cache once, and FP32 GEMMs are bound by arithmetic: neither gets faster.
+    # GEMMs of a few rows read the cache once, and an FP32 model's are bound by arithmetic: neither gets faster.
     counted = (table.tensor_busy_ns > _ON_TENSOR_CORES * table.gemm_ns) & ~table.gemms_stay
     by_tensor = where(counted, table.tensor_busy_ns * 100 / _FUSED_ATTENTION_LOAD)
     kept = np.where(table.gemms_stay, 1, priors.value("fused_attention_share_of_gemms"))
+    kept = np.where(table.widened, priors.value("fused_attention_share_of_fp32_gemms"), kept)
     work = np.where(table.masked & ~table.gemms_stay, _MASKED_WORK, 1)
     products = np.fmin(table.gemm_ns * kept * work, _FUSED_FROM_FLOOR * table.gemm_floor_ns)
     return _becomes(r, by_tensor * work, products, 1)

@@ -66,3 +66,8 @@ def gemm_fill(r: RunScope) -> Floats:
 def share_of_next(r: RunScope) -> Floats:
     """The run's time as a share of the next launch's."""
     return share(r.table.total_ns, r.table.next_ns)
+
+
+@RUN.flag("its products run in FP32, in a model that is narrower")
+def widened_products(r: RunScope) -> Flag:
+    return certain(r.table.widened)
