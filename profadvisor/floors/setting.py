@@ -136,6 +136,13 @@ def dominant_precision(sites: Sites, chosen: Mask) -> str | None:
     return max(times, key=lambda precision: times[precision], default=None)
 
 
+def widens_attention(sites: Sites, phase: int) -> bool:
+    """Whether attention multiplies in 32 bits where the rest of the model is narrower. A fused kernel would not."""
+    own, attends = (sites.phase == phase) & sites.multiplies, sites.role == Role.SCORES
+    is_wide = dominant_precision(sites, own & attends) in ("fp32", "tf32")
+    return is_wide and dominant_precision(sites, own & ~attends) in ("fp16", "fp8", "fp4")
+
+
 def _head_rows(model: Model, setting: Setting, gpu: Gpu, head_ns: float, precision: str | None) -> int:
     """A prompt needs logits only for its last token. A head that had the time for all of them did them all."""
     if not head_ns:

@@ -12,7 +12,7 @@ from profadvisor.floors import annotations, attainable, regimes, samples, settin
 from profadvisor.floors import sites as site_table
 from profadvisor.floors.config import Model
 from profadvisor.floors.samples import Sampled
-from profadvisor.floors.setting import Given, dominant_precision
+from profadvisor.floors.setting import Given, dominant_precision, widens_attention
 from profadvisor.floors.sites import Recorded, Sites
 from profadvisor.floors.textbook import Setting
 from profadvisor.hardware.gpus import Gpu
@@ -148,13 +148,6 @@ def _main_sites(sites: Sites, chosen: Mask) -> Ints:
     return np.flatnonzero(chosen & sites.multiplies if (chosen & sites.multiplies).any() else chosen)
 
 
-def _precision_of_fused_attention(sites: Sites, phase: int) -> str | None:
-    """Unfused attention may multiply in FP32 where the rest of the model is narrow. A fused kernel would not."""
-    own, attends = (sites.phase == phase) & sites.multiplies, sites.role == Role.SCORES
-    widened = dominant_precision(sites, own & attends) in ("fp32", "tf32")
-    return "fp16" if widened and dominant_precision(sites, own & ~attends) in ("fp16", "fp8", "fp4") else None
-
-
 def _by_recorded_shapes(execution: Execution, draft: _Draft, recorded: list[Recorded], gpu: Gpu) -> dict[int, StepWork]:
     sites, totals = draft.sites, defaultdict[int, Least](Least)
     for call, each in enumerate(recorded):
@@ -167,8 +160,8 @@ def _by_recorded_shapes(execution: Execution, draft: _Draft, recorded: list[Reco
         if role == Role.SCORES and each.shape.kind == "gemm":
             # A fused kernel would keep the scores out of DRAM, and skip the half that a causal mask hides.
             draft.share_out(rows, least, sets_a_floor=False)
-            if narrow := _precision_of_fused_attention(sites, sites.phase[rows[0]]):
-                least = Least.of(each.shape, each.count, narrow, gpu, share)
+            if widens_attention(sites, sites.phase[rows[0]]):
+                least = Least.of(each.shape, each.count, "fp16", gpu, share)
             half = Least(least.flops, 0, 0, least.arithmetic_ns, least.arithmetic_ns, least.at_peak_ns) * 0.5
             draft.floor_ns[rows] = half.floor_ns / len(rows)
             totals[int(sites.phase[rows[0]])] += half
@@ -215,7 +208,7 @@ def precisions_in(sites: Sites, phase: int) -> dict[Role, str | None]:
     own = (sites.phase == phase) & sites.multiplies
     usual = dominant_precision(sites, own)
     found = {role: dominant_precision(sites, own & (sites.role == role)) or usual for role in Role}
-    return found | {Role.SCORES: _precision_of_fused_attention(sites, phase) or found[Role.SCORES]}
+    return found | {Role.SCORES: "fp16"} if widens_attention(sites, phase) else found
 
 
 def _by_model(

@@ -151,6 +151,12 @@ class Spelling:
         self.text = text.tobytes().decode()
 
 
+def letters_of(execution: Execution, rows: Ints) -> Array:
+    """The letter of each of these launches, as a byte."""
+    of_names = np.array([ord(letter(kind)) for kind in execution.kinds], dtype=np.uint8)
+    return np.asarray(of_names[execution.launches.name[rows]])
+
+
 def in_lanes(execution: Execution) -> tuple[Ints, Array]:
     """The launches stream by stream, and whether each opens a stream. A collective is no part of any pattern."""
     launches = execution.launches
@@ -178,7 +184,7 @@ def _with_values_first(execution: Execution, order: Ints) -> Ints:
     if not any(kind.family == "softmax" and kind.library == "torch.compile" for kind in execution.kinds):
         return order
     codes = execution.launches.name[order]
-    text = np.array([ord(letter(kind)) for kind in execution.kinds], dtype=np.uint8)[codes].tobytes().decode()
+    text = letters_of(execution, order).tobytes().decode()
     for hit in grammar.LATE_VALUES.finditer(text):
         keys, scores, values = map(hit.start, ("keys", "scores", "values"))
         if codes[values] == codes[keys] != codes[scores]:
@@ -191,7 +197,7 @@ def spell(execution: Execution, steps: bool) -> Spelling:
     launches = execution.launches
     order, opens_lane = in_lanes(execution)
     codes = launches.name[order]
-    letters = np.array([ord(letter(kind)) for kind in execution.kinds], dtype=np.uint8)[codes]
+    letters = letters_of(execution, order)
     spoken = np.flatnonzero(letters != ord(SILENT))
     rows = order[spoken]
     lane_ends = np.diff(np.cumsum(opens_lane)[spoken]) != 0

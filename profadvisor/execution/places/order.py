@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from profadvisor.execution.patterns import grammar
-from profadvisor.execution.patterns.letters import SILENT, in_lanes, letter
+from profadvisor.execution.patterns.letters import SILENT, in_lanes, letters_of
 from profadvisor.execution.roles import BLOCK_OF_ROLE, BLOCKS, Role, Stage
 from profadvisor.execution.table import NONE, Execution
 from profadvisor.support.table import Ints
@@ -31,7 +31,7 @@ def read(execution: Execution, stage: Ints, role: Ints) -> tuple[Ints, Ints, Int
     role, layer = role.copy(), np.full(len(launches), NONE, dtype=np.int16)
     layers = np.full(len(execution.steps), NONE)
     rows, lane_ends = in_lanes(execution)
-    letters = execution.by_kind(lambda kind: ord(letter(kind))).astype(np.uint8)[rows]
+    letters = letters_of(execution, rows)
     spoken = np.flatnonzero(letters != ord(SILENT))
     if not len(spoken):
         return role, layer, layers

@@ -9,6 +9,7 @@ from profadvisor.execution.patterns.fusable import Runs
 from profadvisor.execution.patterns.letters import SILENT, WORDS, letter
 from profadvisor.execution.roles import Role, Stage
 from profadvisor.execution.table import KERNEL, Execution
+from profadvisor.floors.setting import widens_attention
 from profadvisor.floors.sites import name_of
 from profadvisor.floors.work import Work
 from profadvisor.readers.records import is_kind
@@ -17,7 +18,7 @@ from profadvisor.scopes.kernel import KernelScope
 from profadvisor.scopes.kernel.floor import floor_us, highest_floor_us
 from profadvisor.scopes.kernel.launch import grid_fill
 from profadvisor.scopes.kernel.loads import dram_load, tensor_load_bound
-from profadvisor.scopes.kernel.matrix import tensor_precision, uses_tensor_cores
+from profadvisor.scopes.kernel.matrix import uses_tensor_cores
 from profadvisor.scopes.run import fusion
 from profadvisor.scopes.values import first, known, where
 from profadvisor.support.arrays import Array, first_rows
@@ -54,7 +55,7 @@ class RunTable(Table):
     gemm_dram_busy_ns: Floats
     gemm_floor_ns: Floats
     gemm_filled_ns: Floats  # the GEMMs' time, times the share of SMs that they occupy
-    gemms_stay: Mask  # its GEMMs have few rows or run off the tensor cores, so fusing does not speed them up
+    gemms_stay: Mask  # its GEMMs have few rows or run off the tensor cores; fusing speeds them up only if `widened`
     widened: Mask  # its GEMMs have many rows and run off the tensor cores, in a model whose other GEMMs are narrow
     next_ns: Floats  # of the launch that follows
     concatenating_ns: Floats
@@ -101,6 +102,7 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     gemm_ns = over_gemms(gemm_time)
     slow_gemms = (k.table.has_trait("skinny") | uses_tensor_cores(k).false)[gemm_kernel]
     in_fp32 = (uses_tensor_cores(k).false & ~k.table.has_trait("skinny") & ~k.table.in_decode)[gemm_kernel]
+    widening = np.array([widens_attention(work.sites, phase) for phase in range(len(execution.phases))], dtype=bool)
     # Where operations are not counted, the floor may be far too low to promise anything by.
     floors_us = np.where(known(k.counter("ffma")), floor_us(k), highest_floor_us(k))
     concatenating = (k.table.operation == "concatenate")[kernel]
@@ -132,20 +134,12 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
         gemm_floor_ns=over_gemms(1e3 * floors_us[gemm_kernel]),
         gemm_filled_ns=over_gemms(gemm_time * np.minimum(1, grid_fill(k) / 100)[gemm_kernel]),
         gemms_stay=over_gemms(gemm_time * slow_gemms) > gemm_ns / 2,
-        widened=(over_gemms(gemm_time * in_fp32) > gemm_ns / 2) & _is_narrow_model(execution, k),
+        widened=(over_gemms(gemm_time * in_fp32) > gemm_ns / 2) & in_any(widening[launches.phase[rows]]),
         next_ns=each_occurrence(np.append(launches.duration_ns, np.nan)[rows[closes] + 1]),
         concatenating_ns=total(time * concatenating),
         repeats_heads=each_occurrence((concatenating[opens] & copies_for_decode).astype(float)) > 0,
         weights=pace.weights(execution, run, size, rows),
     )
-
-
-def _is_narrow_model(execution: Execution, k: KernelScope) -> bool:
-    """Whether most of the time in GEMMs outside attention goes to formats of 16 bits or fewer."""
-    launches = execution.launches
-    dense = (k.table.family == "gemm")[launches.kernel] & (launches.place.role != Role.SCORES)
-    narrow = np.isin(tensor_precision(k), ("fp16", "fp8", "fp4"))[launches.kernel]
-    return bool(np.nansum(launches.duration_ns[dense & narrow]) > np.nansum(launches.duration_ns[dense]) / 2)
 
 
 def _carried_ns(execution: Execution) -> Floats:
