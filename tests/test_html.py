@@ -1,10 +1,11 @@
+import functools
 import itertools
 import math
 import sqlite3
 from contextlib import closing
 
 import pytest
-from browser import MARKUP
+from browser import MARKUP, resize
 from conftest import fixture, metrics_csv, one_name_at_two_shapes, report_of, span, trace_json, unpacked
 from playwright.sync_api import expect
 
@@ -21,7 +22,9 @@ RESULTS = {
     "one kernel": lambda: report_of(FOUR_FLAWS),
     "timeline": lambda: report_of(MIXTRAL),
     "durations": lambda: report_of(DURATIONS),
-    "gate": lambda: profadvisor.gate(fixture("repeats/same-1.sqlite"), fixture("repeats/slower-1.sqlite")),
+    "gate": functools.cache(
+        lambda: profadvisor.gate(fixture("repeats/same-1.sqlite"), fixture("repeats/slower-1.sqlite"))
+    ),
     "reference": reference_run.shipped,
 }
 # Where the first mark with a tooltip is on the screen.
@@ -75,7 +78,7 @@ def test_a_failed_gates_first_screen_says_what_to_type(show, width):
 
 
 def test_the_table_sorts_by_value_from_the_keyboard(show, analyze):
-    page = show(analyze(trace_json([("beta", 0, 900), ("gamma", 1000, 1200), ("alpha", 2300, 80)])))
+    page = show(analyze(trace_json([("beta", 0, 900), ("gamma", 1000, 1200), ("alpha", 2300, 80)])), plots=False)
     assert names(page) == ["gamma", "beta", "alpha"]
     by_time = page.get_by_role("button", name="time", exact=False).first
     by_time.press("Enter")
@@ -89,7 +92,7 @@ def test_the_table_sorts_by_value_from_the_keyboard(show, analyze):
 def test_the_table_filters_by_name_family_and_regime(show):
     report = report_of(EAGER).model_copy(deep=True)
     next(each for each in report.kernels if each.name.endswith("TNN")).regime = "compute"
-    page = show(report)
+    page = show(report, plots=False)
     page.get_by_label("Filter by name").fill("SOFTMAX")
     assert names(page) == ["softmax_warp_forward"]
     page.get_by_label("Filter by name").fill("")
@@ -110,27 +113,27 @@ def test_a_click_on_the_roofline_opens_that_kernel_even_if_filtered_out(show):
 
 
 def test_a_kernel_shows_its_limiter_stalls_evidence_and_proof(show):
-    detail = show(report_of(FOUR_FLAWS)).locator(".detail")
+    detail = show(report_of(FOUR_FLAWS), plots=False).locator(".detail")
     assert detail.locator(".limiter").all_text_contents() == ["l1 (limiter)", "94%"]
     for text in ("long_scoreboard", "above 30%", "memory_l2_theoretical_sectors_global", "run reference scale-matrix"):
         expect(detail).to_contain_text(text)
 
 
 def test_the_full_name_can_be_copied(show):
-    page = show(report_of(FOUR_FLAWS), permissions=["clipboard-read", "clipboard-write"])
+    page = show(report_of(FOUR_FLAWS), plots=False)
     page.get_by_label("Copy the full name").click()
     expect(page.get_by_label("Copy the full name")).to_have_text("Copied")
     assert page.evaluate("navigator.clipboard.readText()") == "matmul(const float *, const float *, float *, int)"
 
 
 def test_the_text_filter_finds_a_kernel_by_its_family(show):
-    page = show(report_of(EAGER))
+    page = show(report_of(EAGER), plots=False)
     page.get_by_label("Filter by name").fill("gemm")
     assert [name[:5] for name in names(page)] == ["nvjet", "nvjet"]
 
 
 def test_the_filters_that_back_restores_are_applied(show):
-    page = show(report_of(EAGER))
+    page = show(report_of(EAGER), plots=False)
     page.get_by_label("Filter by name").fill("nvjet")
     page.get_by_label("Family", exact=True).select_option("gemm")
     page.goto("about:blank")
@@ -140,7 +143,7 @@ def test_the_filters_that_back_restores_are_applied(show):
 
 
 def test_a_row_has_only_the_findings_of_its_own_launch_shape(show, analyze):
-    page = show(analyze(one_name_at_two_shapes()))
+    page = show(analyze(one_name_at_two_shapes()), plots=False)
     assert sorted(names(page)) == ["scale_matrix grid 128x512", "scale_matrix grid 256x256"]
     expect(page.locator("#finding-1")).to_contain_text("Uncoalesced")
     for grid, links in (("256x256", 1), ("128x512", 0)):
@@ -149,12 +152,12 @@ def test_a_row_has_only_the_findings_of_its_own_launch_shape(show, analyze):
 
 def test_rows_that_differ_only_in_their_block_have_labels_of_their_own(show, analyze):
     launches = [("scale", 0, 90, {"block": [128, 1, 1]}), ("scale", 100, 50, {"block": [256, 1, 1]})]
-    assert names(show(analyze(trace_json(launches)))) == ["scale block 128", "scale block 256"]
+    assert names(show(analyze(trace_json(launches)), plots=False)) == ["scale block 128", "scale block 256"]
 
 
 def test_a_kernel_shows_its_distance_from_the_floor_and_how_much_is_explained(show):
     kernel = report_of(FOUR_FLAWS).kernels[0]
-    distance = show(report_of(FOUR_FLAWS)).locator(".distance")
+    distance = show(report_of(FOUR_FLAWS), plots=False).locator(".distance")
     expect(distance).to_contain_text(f"{kernel.total_us / kernel.floor_us:.1f}x its floor, set by the FP32 pipe")
     expect(distance).to_contain_text(f"{kernel.explained_us / 1e3:.1f} ms explained by its largest fix")
     explained, whole = (
@@ -166,7 +169,7 @@ def test_a_kernel_shows_its_distance_from_the_floor_and_how_much_is_explained(sh
 def test_a_limiter_that_is_no_resource_is_marked(show):
     report = report_of(EAGER).model_copy(deep=True)
     report.kernels[0].limiter = "barrier"
-    page = show(report)
+    page = show(report, plots=False)
     page.locator(".opener").first.click()
     assert page.locator(".detail .limiter").all_text_contents() == ["barrier (limiter)"]
 
@@ -175,32 +178,42 @@ def test_a_yes_or_no_condition_has_a_row_of_evidence(show):
     report = report_of(FOUR_FLAWS).model_copy(deep=True)
     flag = {"signal": "copies_asynchronously", "value": False, "unit": "", "comparison": "is", "threshold": False}
     report.findings[0].evidence.append(report.findings[0].evidence[0].model_copy(update=flag))
-    row = show(report).locator("#finding-1 tr", has_text="copies_asynchronously")
+    row = show(report, plots=False).locator("#finding-1 tr", has_text="copies_asynchronously")
     assert row.locator("td").all_text_contents() == ["copies_asynchronously", "no", "no"]
 
 
 def test_a_check_asks_for_the_figure_at_which_its_rule_stops_firing(show):
-    card = show(report_of("relax-sweep.before.raw.csv")).locator("#findings .finding", has_text="barrier-stalls")
+    card = show(report_of("relax-sweep.before.raw.csv"), plots=False).locator(
+        "#findings .finding", has_text="barrier-stalls"
+    )
     expect(card).to_contain_text("above 12%")
     expect(card).to_contain_text("should fall below 12%")
 
 
 def test_all_of_the_ncu_command_can_be_seen_on_a_phone(show):
-    command = show(report_of(MIXTRAL), width=375).locator("#missing .command code")
+    command = show(report_of(MIXTRAL), width=375, plots=False).locator("#missing .command code")
     expect(command).to_contain_text("PROGRAM")
     assert command.evaluate("code => code.scrollHeight <= code.clientHeight && code.scrollWidth <= code.clientWidth")
 
 
-@pytest.mark.parametrize("width", [375, 1280])
-@pytest.mark.parametrize("name", [EAGER, "layer-stack.before.raw.csv", "moe-experts.before.raw.csv"])
-def test_no_label_covers_a_mark_of_the_roofline(show, name, width):
-    page = show(report_of(name), width=width)
+def assert_no_label_covers_a_mark(page):
     labels, marks = [each.bounding_box() for each in page.locator("#roofline .label").all()], page.evaluate(MARKS)
     assert labels and marks
     for box, (x, y, radius) in itertools.product(labels, marks):
         across = max(box["x"] - x, x - box["x"] - box["width"], 0)
         down = max(box["y"] - y, y - box["y"] - box["height"], 0)
         assert math.hypot(across, down) >= radius
+
+
+@pytest.mark.parametrize("name", [EAGER, "layer-stack.before.raw.csv", "moe-experts.before.raw.csv"])
+def test_no_label_covers_a_mark_of_the_roofline_as_the_window_widens(show, name):
+    page = show(report_of(name), width=375)
+    assert_no_label_covers_a_mark(page)
+    resize(page, 1280)
+    page.wait_for_function(
+        "() => [...document.querySelectorAll('#roofline .label')].some(each => each.offsetLeft > 375)"
+    )
+    assert_no_label_covers_a_mark(page)
 
 
 def test_tokens_for_each_expert_are_drawn_where_known(show):

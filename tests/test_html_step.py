@@ -1,7 +1,7 @@
 """The page's views of one step, in Chromium: the first screen, the tree and the strip."""
 
 import pytest
-from browser import MARKUP
+from browser import MARKUP, resize
 from conftest import FIXTURES, report_of, trace_json
 from playwright.sync_api import expect
 
@@ -50,23 +50,24 @@ def point_at(page, time, lane):
     return x, y
 
 
-@pytest.mark.parametrize("width", [375, 1280])
 @pytest.mark.parametrize("name", [LLAMA, GPT2, "mixtral-generate.before.sqlite", "four-flaw-gemm.before.raw.csv"])
-def test_the_first_screen_says_what_to_do_and_what_time_to_expect(show, name, width):
+def test_the_first_screen_says_what_to_do_and_what_time_to_expect(show, name):
     report = report_of(name)
-    page = show(report, width=width)
+    page = show(report, width=375)
     expect(page.locator("h1")).to_have_text(report.summary.verdict)
     expect(page.locator(".now .when")).to_have_text(wording.duration(report.base.now_us))
     fix = page.locator(".waterfall .fix").first
     expect(fix.locator(".action")).to_have_text(report.plan[0].action)
     expect(fix.locator(".when b")).to_have_text(wording.duration(report.plan[0].step_us))
-    expect(fix).to_be_in_viewport(ratio=1)
-    assert page.evaluate("document.documentElement.scrollWidth") == width
+    for width in (375, 1280):
+        resize(page, width)
+        expect(fix).to_be_in_viewport(ratio=1)
+        assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_the_waterfall_is_drawn_to_scale_from_now_to_the_floor(show):
     report = report_of(LLAMA, **WITH_MODEL)
-    page = show(report)
+    page = show(report, plots=False)
     widths = [each.bounding_box()["width"] for each in page.locator(":is(.now, .fix, .floor) .stays").all()]
     times = [report.base.now_us, *(each.step_us for each in report.plan), report.base.floor_us]
     assert [each / widths[0] for each in widths] == pytest.approx([each / times[0] for each in times], abs=0.002)
@@ -74,7 +75,7 @@ def test_the_waterfall_is_drawn_to_scale_from_now_to_the_floor(show):
 
 
 def test_a_fix_leads_to_its_finding(show):
-    page = show(report_of(LLAMA, **WITH_MODEL))
+    page = show(report_of(LLAMA, **WITH_MODEL), plots=False)
     link = page.locator(".beyond a").first
     link.click()
     expect(page.locator(".finding:target[open] > summary")).to_contain_text(link.text_content())
@@ -82,7 +83,7 @@ def test_a_fix_leads_to_its_finding(show):
 
 def test_a_what_if_stands_beside_the_present(show):
     report = report_of(LLAMA, **WITH_MODEL, what_if="batch=32")
-    row = show(report).locator("#what-if tbody tr").first
+    row = show(report, plots=False).locator("#what-if tbody tr").first
     expect(row).to_be_in_viewport(ratio=1)
     assert row.locator("b").all_text_contents() == [
         wording.duration(time) for time in (report.base.now_us, report.what_if.step_us)
@@ -92,7 +93,7 @@ def test_a_what_if_stands_beside_the_present(show):
 
 
 def test_a_part_opens_in_the_tree_down_to_its_python_line_and_its_kernels(show):
-    page = show(report_of(GPT2))
+    page = show(report_of(GPT2), plots=False)
     page.locator("#spent").get_by_role("link", name="cross-entropy").click()
     part = page.locator(".tree :target")
     expect(part.locator(".facts")).to_be_in_viewport()
@@ -104,7 +105,7 @@ def test_a_part_opens_in_the_tree_down_to_its_python_line_and_its_kernels(show):
 
 
 def test_the_trees_blocks_add_up_to_the_step(show):
-    tree = show(report_of(LLAMA, **WITH_MODEL)).locator("#tree-0")
+    tree = show(report_of(LLAMA, **WITH_MODEL), plots=False).locator("#tree-0")
     times = [
         float(each.split()[0].lstrip("<"))
         for each in tree.locator(".depth-1 > summary > :nth-child(3)").all_text_contents()
@@ -118,11 +119,13 @@ def test_a_block_has_no_floor_if_some_of_its_work_is_of_unknown_size(show):
     report = report_of(LLAMA, **WITH_MODEL).model_copy(deep=True)
     phase = report.phases[report.base.phase]
     phase.floor_us = next(each for each in phase.breakdown if each.role == "down").floor_us = None
-    expect(show(report).locator(".depth-1 > summary", has_text="MLP").locator("> :nth-child(4)")).to_be_empty()
+    expect(
+        show(report, plots=False).locator(".depth-1 > summary", has_text="MLP").locator("> :nth-child(4)")
+    ).to_be_empty()
 
 
 def test_a_kernel_on_the_first_screen_opens_in_the_table(show):
-    page = show(report_of("eager-attention.before.raw.csv"))
+    page = show(report_of("eager-attention.before.raw.csv"), plots=False)
     page.locator("#spent").get_by_role("link", name="MulFunctor").click()
     expect(page.locator(".opener[aria-expanded=true]")).to_have_text("elementwise<MulFunctor>")
     expect(page.locator(".distance")).to_be_in_viewport()

@@ -92,8 +92,9 @@ def test_a_manifest_entry_names_a_generator_and_a_rule(case):
     assert "rule" not in case or (Path(__file__).parents[1] / "rules" / f"{case['rule']}.toml").exists()
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
-def test_every_file_compiles_and_holds_the_kernels_that_are_launched(launches, architecture):
+@pytest.mark.parametrize(("architecture", "debug"), [("sm_80", True), ("sm_90", False), ("sm_120", True)])
+def test_every_file_compiles_and_holds_the_kernels_that_are_launched(launches, architecture, debug):
+    """A debug build refuses an instruction that the chip lacks just as well, and is quicker."""
     names = defaultdict(set)
     for _, file, name, _ in launches:
         names[file].add(name)
@@ -101,7 +102,7 @@ def test_every_file_compiles_and_holds_the_kernels_that_are_launched(launches, a
     if architecture == "sm_80":
         del names["megakernel.cu"]  # it needs bulk copies
     with ThreadPoolExecutor() as pool:
-        binaries = pool.map(lambda file: nvrtc.build(file, tuple(names[file]), architecture), names)
+        binaries = pool.map(lambda file: nvrtc.build(file, tuple(names[file]), architecture, debug), names)
     for file, binary in zip(names, binaries, strict=True):
         assert len(set(binary.symbols)) == len(names[file])
         assert all(b".text." + symbol in binary.cubin for symbol in binary.symbols)

@@ -9,6 +9,8 @@ import pandas as pd
 from profadvisor.hardware import catalogue
 from profadvisor.hardware.catalogue import Product
 from profadvisor.readers.profile import Device, Profile
+from profadvisor.support.arrays import sums
+from profadvisor.support.table import Floats
 
 _SCHEDULERS_PER_SM = 4
 _TRANSFERS_PER_MEMORY_CYCLE = 2  # at the clock that CUDA reports, for HBM and GDDR alike
@@ -42,7 +44,9 @@ def devices_of(profiles: list[Profile]) -> list[Device]:
     """The devices that ran kernels; in each profile the busiest comes first."""
     devices = []
     for profile in profiles:
-        busiest = profile.launches.groupby("device").duration_ns.sum().sort_values(ascending=False).index
+        own, numbers = pd.factorize(profile.launches["device"].to_numpy(), sort=True)
+        busy_ns = sums(own, profile.launches["duration_ns"].to_numpy(), len(numbers))
+        busiest = numbers[np.argsort(-busy_ns, kind="stable")].tolist()
         used = [profile.devices[index] for index in busiest if index in profile.devices]
         devices += used or list(profile.devices.values())[:1]
     return devices
@@ -89,14 +93,19 @@ def _has_other_fp64(product: Product, fp32_over_fp64: float) -> bool:
     return max(own / fp32_over_fp64, fp32_over_fp64 / own) > _SAME_FP64_RATIO
 
 
+@np.errstate(all="ignore")
 def _from_counters(counters: pd.DataFrame, cc: str | None) -> Evidence:
-    def column(name: str) -> "pd.Series[float]":
-        return counters[name] if name in counters else pd.Series(math.nan, index=counters.index)
+    def column(name: str) -> Floats:
+        return counters[name].to_numpy() if name in counters else np.full(len(counters), math.nan)
 
-    dram_bytes = column("dram_total_bytes").fillna(column("dram_read_bytes") + column("dram_write_bytes"))
-    drawn_gbps = (column("dram_bytes_per_second") / 1e9).fillna(dram_bytes / column("duration_ns"))
+    def column_or(name: str, otherwise: Floats) -> Floats:
+        return np.where(np.isnan(column(name)), otherwise, column(name))
+
+    dram_bytes = column_or("dram_total_bytes", column("dram_read_bytes") + column("dram_write_bytes"))
+    drawn_gbps = column_or("dram_bytes_per_second", 1e9 * dram_bytes / column("duration_ns")) / 1e9
     drawn_pct = column("dram_throughput_pct")
-    usable = drawn_pct >= max(_LEAST_USABLE_DRAM_PCT, drawn_pct.max() / 2)
+    most_pct = np.fmax.reduce(drawn_pct, initial=math.nan)
+    usable = drawn_pct >= max(_LEAST_USABLE_DRAM_PCT, most_pct / 2)
     dram_gbps = _typical((100 * drawn_gbps / drawn_pct)[usable])
     chip = catalogue.architecture(cc)
     if not dram_gbps > 0 and not (chip and chip.integrated):  # a Jetson reports its SM clock as the memory's
@@ -112,7 +121,7 @@ def _from_counters(counters: pd.DataFrame, cc: str | None) -> Evidence:
         fp32_fma_per_cycle=_typical(column("ffma_peak_per_cycle")),
         fp64_fma_per_cycle=_typical(column("dfma_peak_per_cycle")),
         fp32_over_fp64=_typical(column("fp64_peak_ratio")),
-        dram_is_idle=bool(drawn_pct.max() < _LEAST_USABLE_DRAM_PCT),
+        dram_is_idle=bool(most_pct < _LEAST_USABLE_DRAM_PCT),
     )
 
 
@@ -129,8 +138,8 @@ def _derived_sms(counters: pd.DataFrame) -> float:
     return math.nan
 
 
-def _typical(values: "pd.Series[float]") -> float:
+def _typical(values: "Floats | pd.Series[float]") -> float:
     """The median of the possible values; NaN if there is none."""
-    numbers = values.to_numpy()
+    numbers = np.asarray(values)
     possible = numbers[(numbers > 0) & (numbers < math.inf)]
     return float(np.median(possible)) if len(possible) else math.nan

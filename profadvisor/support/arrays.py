@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -40,7 +41,15 @@ class Growing:
 
 
 def frame(columns: Mapping[str, Any]) -> pd.DataFrame:
-    return pd.DataFrame(dict(columns), copy=False)
+    table = pd.DataFrame(dict(enumerate(columns.values())), copy=False)
+    table.columns = _column_names(*columns)
+    return table
+
+
+@lru_cache(256)
+def _column_names(*names: str) -> "pd.Index[str]":
+    """pandas would keep them in Arrow, where to find a column takes longer than to work on a short one."""
+    return pd.Index(names, dtype=object)
 
 
 def categorical(texts: Sequence[str], rows: Array) -> "pd.Categorical[str]":

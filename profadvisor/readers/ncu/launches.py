@@ -185,7 +185,7 @@ class Launches:
             layout,
             "ncu",
             table("launches", columns),
-            pd.DataFrame(by_launch, columns=list(values), copy=False),
+            pd.DataFrame(by_launch, columns=pd.Index(list(values), dtype=object), copy=False),
             devices=dict(enumerate(map(_device, devices.values()))),
             spelled=counters.spelled,
             in_order=not self.summarised,
