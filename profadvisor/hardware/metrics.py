@@ -233,6 +233,8 @@ _add("branches", "smsp__inst_executed_op_branch.sum", "Branch Instructions")
 
 _add("atomic_requests", "l1tex__t_requests_pipe_lsu_mem_global_op_atom.sum")
 _add("reduction_requests", "l1tex__t_requests_pipe_lsu_mem_global_op_red.sum")
+_add("atomic_misses", "lts__t_sectors_srcunit_tex_op_atom_dot_alu_lookup_miss.sum", asked=False)
+_add("reduction_misses", "lts__t_sectors_srcunit_tex_op_red_lookup_miss.sum", asked=False)
 _add("atomic_unit_mean_pct", "lts__d_atomic_input_cycles_active" + ELAPSED)
 _add("atomic_unit_max_pct", "lts__d_atomic_input_cycles_active.max.pct_of_peak_sustained_elapsed")
 _add("shared_atomics", "smsp__inst_executed_op_shared_atom.sum")

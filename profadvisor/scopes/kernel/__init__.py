@@ -13,6 +13,7 @@ for _module in (
     "stalls",
     "matrix",
     "memory",
+    "atomics",
     "work",
     "traffic",
     "floor",

@@ -11,7 +11,6 @@ from profadvisor.scopes.kernel.launch import (
     FEWEST_REGISTERS,
     RAMP_NS,
     achieved_occupancy,
-    block_threads,
     family,
     grid_fill,
     occupancy_limiter,
@@ -51,13 +50,11 @@ from profadvisor.scopes.kernel.memory import (
     memory_instruction_share,
     reload_factor,
     requested_bytes,
-    shared_atomic_replays,
-    shared_atomic_share,
     shared_wavefront_waste,
     uncounted_local_memory,
 )
 from profadvisor.scopes.kernel.scope import KERNEL, KernelScope
-from profadvisor.scopes.kernel.stalls import barrier_stalls, latency_stalls, working_threads
+from profadvisor.scopes.kernel.stalls import FULL_WARP, barrier_stalls, latency_stalls, working_threads
 from profadvisor.scopes.values import (
     Floats,
     first,
@@ -66,8 +63,6 @@ from profadvisor.scopes.values import (
 )
 
 _BALANCED = 0.95  # the share of time that SMs have work in a well-divided launch
-_FULL_WARP = 30.5  # working threads in code that does not diverge, where a few instructions are predicated
-_USUAL_BLOCK = 256  # threads, where the file does not say
 
 # Where tag requests were not counted, L1's lines are taken to fall somewhat faster than its sectors do.
 _LINES_FOLLOW_SECTORS = 1.3
@@ -85,7 +80,6 @@ _SEQUENCE_SHARE = 0.7  # of the FP64 instructions, where the special-function pi
 _DATA_CENTRE_FP64 = 0.5  # the FP64 rate over the FP32 rate, where the GPU is unknown
 _FEW_FP64_LANES = 1 / 8  # a chip with less than this of the FP32 rate reaches FP64 through the texture path
 
-_RANDOM_REPLAYS = 2  # wavefronts of a shared-memory atomic once the bins are spread
 _REGISTER_TILE = 4  # outputs on each side of a thread's tile, and so the reuse of each value loaded
 _INSTRUCTIONS_PER_LOAD = 1.5  # with its address arithmetic
 _INSTRUCTIONS_PER_FMA = 1.3  # in a loop over a register tile
@@ -182,7 +176,7 @@ def even_out(k: KernelScope) -> Gain:
 @KERNEL.forecast
 def converge(k: KernelScope) -> Gain:
     """Full warps run the same work in fewer instructions."""
-    return without_waste(k, scaled(k, working_threads(k) / _FULL_WARP, *ARITHMETIC))
+    return without_waste(k, scaled(k, working_threads(k) / FULL_WARP, *ARITHMETIC))
 
 
 @KERNEL.forecast
@@ -213,27 +207,6 @@ def use_fp32(k: KernelScope) -> Gain:
         "l2": l2_own_load(k),
     }
     return replace(without_waste(k, after, wide=~known(special_function_load(k))), changes="precision")
-
-
-@KERNEL.forecast
-def aggregate_atomics(k: KernelScope) -> Gain:
-    """A block adds up its own values first and sends one atomic for each address."""
-    after_ns = k.counter("duration_ns") / first(block_threads(k), _USUAL_BLOCK) + RAMP_NS
-    return up_to(
-        k,
-        k.counter("duration_ns") / after_ns,
-        {"l2": dram_load(k), "l1": k.constant(0), "issue": 2 * issue_load(k)},
-        wide=True,
-    )
-
-
-@KERNEL.forecast
-def spread_shared_atomics(k: KernelScope) -> Gain:
-    """Replays go, and so do the retries of compare-and-swap loops, which show as idle lanes."""
-    retried = np.minimum(1, first(working_threads(k) / _FULL_WARP, 1))
-    kept = 1 - shared_atomic_share(k) / 100 * (1 - np.minimum(1, _RANDOM_REPLAYS / shared_atomic_replays(k)))
-    after = scaled(k, retried, *ARITHMETIC) | {"l1": l1_load(k) - shared_load(k) * (1 - kept * retried)}
-    return without_waste(k, after, wide=True)
 
 
 @KERNEL.forecast

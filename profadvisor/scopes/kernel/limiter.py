@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from profadvisor.scopes.kernel.atomics import atomic_skew, hot_atomic_unit
 from profadvisor.scopes.kernel.launch import grid_fill, short_kernel, sm_active
 from profadvisor.scopes.kernel.loads import (
     l1_load,
@@ -12,7 +13,6 @@ from profadvisor.scopes.kernel.loads import (
     shared_load,
     tensor_load,
 )
-from profadvisor.scopes.kernel.memory import atomic_skew, hot_atomic_unit
 from profadvisor.scopes.kernel.scope import KERNEL, KernelScope
 from profadvisor.scopes.kernel.stalls import barrier_stalls, execution_stalls, memory_stalls
 from profadvisor.scopes.values import (

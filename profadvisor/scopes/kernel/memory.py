@@ -1,4 +1,4 @@
-"""How a kernel uses global, shared and local memory, and atomics."""
+"""How a kernel uses global, shared and local memory."""
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from profadvisor.scopes.values import (
     first,
     highest,
     known,
-    known_sum,
     share,
     where,
 )
@@ -179,40 +178,3 @@ def uncounted_local_memory(k: KernelScope) -> Flag:
 @KERNEL.number("%", "{} of its instructions are loads and stores")
 def memory_instruction_share(k: KernelScope) -> Floats:
     return share(memory_instructions(k), k.counter("instructions"))
-
-
-@KERNEL.number("%", "the busiest L2 slice's atomic unit is at {}")
-def hot_atomic_unit(k: KernelScope) -> Floats:
-    """One address takes an atomic every third cycle at best, so a slice is full from about 33%."""
-    return np.where(
-        k.counter("atomic_requests") + k.counter("reduction_requests") == 0, 0, k.counter("atomic_unit_max_pct")
-    )
-
-
-@KERNEL.number("x", "that is {} the mean over the slices")
-def atomic_skew(k: KernelScope) -> Floats:
-    """The busiest L2 slice's atomic load over the mean: high when few addresses take all the atomics."""
-    return k.counter("atomic_unit_max_pct") / k.counter("atomic_unit_mean_pct")
-
-
-@KERNEL.flag("the profile has atomic counters", "the profile has no atomic counters")
-def atomics_counted(k: KernelScope) -> Flag:
-    return certain(known(known_sum(k.counter("atomic_unit_max_pct"), k.counter("atomic_requests"))))
-
-
-@KERNEL.number("wavefronts", "a shared-memory atomic takes {} wavefronts")
-def shared_atomic_replays(k: KernelScope) -> Floats:
-    return np.where(
-        k.counter("shared_atomics") == 0, 0, k.counter("shared_atomic_wavefronts") / k.counter("shared_atomics")
-    )
-
-
-@KERNEL.number("%", "atomics are {} of its shared-memory wavefronts")
-def shared_atomic_share(k: KernelScope) -> Floats:
-    return np.minimum(
-        100,
-        share(
-            k.counter("shared_atomic_wavefronts"),
-            first(k.counter("l1_shared_wavefronts"), k.counter("shared_wavefronts")),
-        ),
-    )

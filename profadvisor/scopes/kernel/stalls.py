@@ -14,6 +14,8 @@ from profadvisor.scopes.values import (
 _FENCES_MATTER = 40  # % of the warps' time, as in the rule low-issue-rate
 _WARPS_TO_SPARE = 1.5  # ready warps for each scheduler, which issues one in a cycle
 
+FULL_WARP = 30.5  # working threads in code that does not diverge, where a few instructions are predicated
+
 
 def stall_share(k: KernelScope, *reasons: str) -> Floats:
     """In percent of the warps' time. A details page gives only the reasons above 30%, so a sum may fall short."""
