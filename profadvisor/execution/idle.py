@@ -113,13 +113,16 @@ def _blocks(calls: pd.DataFrame, copies: pd.DataFrame) -> NDArray[np.bool_]:
 def _since_last(events: pd.DataFrame, calls: pd.DataFrame) -> tuple[Array, Array]:
     """How many of `calls` returned between the issue of the previous event and of each, and how long they took."""
     counts, lengths = np.zeros(len(events), dtype=np.int32), np.zeros(len(events), dtype=np.float32)
-    issued = events["issued_ns"].fillna(0).to_numpy()
+    if not len(calls):
+        return narrow(counts), lengths
+    issued, processes, devices = (events[name].to_numpy() for name in ("issued_ns", "process", "device"))
+    issued = np.nan_to_num(issued)
     for process, own in calls.groupby("process"):
         ends = bounds(own)[1]
         order = np.argsort(ends)
         total = np.append(0, np.cumsum(own["duration_ns"].to_numpy()[order]))
-        for device in events["device"].unique():
-            rows = ((events["process"] == process) & (events["device"] == device)).to_numpy()
+        for device in pd.unique(devices):
+            rows = (processes == process) & (devices == device)
             if rows.any():
                 done = np.searchsorted(ends[order], np.maximum.accumulate(issued[rows]), side="right")
                 counts[rows] = np.diff(done, prepend=done[0])

@@ -63,7 +63,8 @@ class _Curve(_Sourced):
         """The factor for each size; 1 where the size is unknown."""
         if not self.is_for(gpu):
             return 1.0
-        return np.nan_to_num(np.interp(np.asarray(size, float), self.at, self.factors), nan=1.0)
+        factors = np.interp(np.asarray(size, float), self.at, self.factors)
+        return np.where(np.isnan(factors), 1.0, factors)
 
 
 class _Attention(tomlfile.Strict):

@@ -45,7 +45,8 @@ def fit(shares: Floats, sampled: Floats) -> Fit | None:
     for _ in range(_SWEEPS):
         before = loads.copy()
         for at in range(kernels):
-            loads[at] = np.clip(loads[at] + (seen[at] - together[at] @ loads) / together[at, at], 0, 100)
+            moved = loads[at] + (seen[at] - together[at] @ loads) / together[at, at]
+            loads[at] = np.minimum(np.maximum(moved, 0), 100)  # np.clip is slow on so few values
         if np.abs(loads - before).max() < _SETTLED:
             break
     noise = np.maximum(_LEAST_NOISE, np.sqrt(np.mean((sampled - shares @ loads) ** 2, axis=0)))

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from profadvisor.errors import InputError
@@ -69,7 +70,16 @@ class Gpu:
 
         It is at the profile's clock, where ncu measured one: a T4 runs at 585 MHz under ncu and is rated at 1,590.
         """
-        rate = "fp16" if precision == "bf16" else precision
+        if precision not in self._highest_peaks:
+            self._highest_peaks[precision] = self._highest_peak("fp16" if precision == "bf16" else precision)
+        return self._highest_peaks[precision]
+
+    @cached_property
+    def _highest_peaks(self) -> dict[str, float]:
+        """Those that were asked for so far. Floors ask some hundred times."""
+        return {}
+
+    def _highest_peak(self, rate: str) -> float:
         if rate in self.measured or not self.chip:
             return self.peak(rate)
         if self.fits:
@@ -101,7 +111,7 @@ class Gpu:
             return all(product.halves_fp32_accumulation for product in self.fits)
         return "GeForce RTX" in (self.name or "")
 
-    @property
+    @cached_property
     def has_cut_tensor_rate(self) -> bool:
         """Whether it is known to be sold with less than its architecture's FP16 tensor rate, as an L20 or H20 is."""
         if self.fits and self.chip:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 from profadvisor.readers.source import LINE_LIMIT, Source
@@ -85,6 +86,8 @@ def rows(lines: Iterable[str], mark: str, width: int = COLUMN_LIMIT) -> Iterator
 
 def in_threads(parse: Callable[[str], Parsed], blocks: Iterable[str]) -> Iterator[tuple[str, Parsed]]:
     """Each block with what `parse` makes of it, in order, and only a few blocks ahead of the caller."""
+    blocks = iter(blocks)
+    yield from ((block, parse(block)) for block in islice(blocks, 1))  # most files have no more, and need no thread
     with ThreadPoolExecutor(THREADS) as pool:
         ahead: deque[tuple[str, Future[Parsed]]] = deque()
         for block in blocks:

@@ -44,7 +44,7 @@ class Script(Table):
         """The length of each phase, over all of its steps."""
         if not len(self):
             return np.zeros(phases)
-        opens = np.flatnonzero(self.waits | self.frees | (np.diff(self.phase, prepend=-1) != 0))
+        opens = np.flatnonzero(self.waits | self.frees | np.append(True, self.phase[1:] != self.phase[:-1]))
         host, gpu = self.host_ns, self.gpu_ns + self.gap_ns
         issued, done = np.cumsum(host), np.cumsum(gpu)
         # A stretch between two waits ends when the GPU has run all that follows the launch which kept it waiting most.
@@ -82,6 +82,8 @@ class Script(Table):
         of two gains stands. An event of the group -1, or with no gain, stays as it is.
         """
         rows = np.flatnonzero((group >= 0) & (gain[group] > 1))
+        if not len(rows):
+            return self
         own, floor = group[rows], np.minimum(floor_ns[rows], self.gpu_ns[rows])
         traced, least = (np.bincount(own, values, len(gain))[own] for values in (self.traced_ns[rows], floor))
         with np.errstate(invalid="ignore", divide="ignore"):

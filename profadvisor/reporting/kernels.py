@@ -95,9 +95,10 @@ def _by_row(columns: dict[str, Array], size: int) -> list[dict[str, Any]]:
     """The values that are known."""
     rows: list[dict[str, Any]] = [{} for _ in range(size)]
     for name, values in columns.items():
-        known = np.flatnonzero(np.isfinite(values) if values.dtype.kind in "fiub" else values != "")
-        for row, value in zip(known.tolist(), values[known].tolist(), strict=True):
-            rows[row][name] = value if isinstance(value, str) else float(value)
+        is_text = values.dtype.kind not in "fiub"
+        for row, value in zip(rows, values.tolist(), strict=True):
+            if value if is_text else math.isfinite(value):
+                row[name] = value if is_text else float(value)
     return rows
 
 

@@ -83,8 +83,10 @@ def _window(case: Case, wanted: list[str]) -> tuple[list[str], int, int]:
         chosen = [*best[1], candidate]
         own = np.flatnonzero(np.isin(function, chosen)[kernel])
         first_starts: dict[tuple[int, ...], int] = {}  # steps repeat, and so do most windows
-        for start in np.flatnonzero(steady[own])[:_STARTS].tolist():
-            first_starts.setdefault(tuple(kernel[own[start : start + _MOST_LAUNCHES]].tolist()), start)
+        starts = np.flatnonzero(steady[own])[:_STARTS].tolist()
+        in_order = tuple(kernel[own[: max(starts, default=0) + _MOST_LAUNCHES]].tolist())
+        for start in starts:
+            first_starts.setdefault(in_order[start : start + _MOST_LAUNCHES], start)
         for window, start in first_starts.items():
             seen = {row: place for place, row in reversed(list(enumerate(window, 1)))}
             seen = {row: place for row, place in seen.items() if case.kernel.shares[row] >= _WORTH_A_LAUNCH} or seen

@@ -86,9 +86,10 @@ def highest(*choices: Floats) -> Floats:
 
 def known_sum(*parts: Floats) -> Floats:
     """The sum of those that are known; unknown if none is."""
-    stacked = np.array(parts, dtype=float)
-    missing = np.isnan(stacked)
-    return where(np.asarray(~missing.all(axis=0)), np.asarray(stacked.sum(axis=0, where=~missing)))
+    total = np.array(parts[0], dtype=float)
+    for part in parts[1:]:
+        total = np.where(np.isnan(total), part, np.where(np.isnan(part), total, total + part))
+    return total
 
 
 def where(condition: Mask, values: Floats | float) -> Floats:

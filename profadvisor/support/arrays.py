@@ -57,7 +57,9 @@ def categorical(texts: Sequence[str], rows: Array) -> "pd.Categorical[str]":
     distinct = sorted(set(texts))
     code_of = {text: code for code, text in enumerate(distinct)}
     codes = narrow(np.array([code_of[text] for text in texts], dtype=np.int64))[rows]
-    column = pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(distinct), validate=False)
+    column = pd.Categorical.from_codes(
+        codes, dtype=pd.CategoricalDtype(pd.Index(distinct, dtype=object)), validate=False
+    )
     return cast("pd.Categorical[str]", column)
 
 

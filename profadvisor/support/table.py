@@ -1,6 +1,6 @@
 """A table whose columns are declared, so that a misspelt one is a type error, and which nothing can change."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, Self
 
@@ -38,7 +38,7 @@ class Table:
 
     def __getitem__(self, rows: Array | slice) -> Self:
         """The table with only these rows, given as positions, a mask or a slice."""
-        return replace(self, **{name: column[rows] for name, column in self.columns().items()})
+        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
 
     def columns(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._names()}

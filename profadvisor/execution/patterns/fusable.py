@@ -28,7 +28,7 @@ class Runs:
 
     def launches_of(self, pattern: str) -> pd.DataFrame:
         chosen = np.array([each == pattern for each in self.patterns], dtype=bool)
-        return self.members[chosen.take(self.members["run"].to_numpy())]
+        return self.members[chosen.take(self.members["run"].to_numpy())] if chosen.any() else self.members.iloc[:0]
 
     def launches_in(self, runs: list[int]) -> Ints:
         chosen = np.zeros(len(self.patterns), dtype=bool)
@@ -128,7 +128,7 @@ def _tabulate(execution: Execution, found: list[tuple[str, Ints, Ints]], layers:
     codes, steady, parts = execution.launches.name, execution.launches.steady, execution.launches.phase
     known: dict[tuple[str, int, bytes], int] = {}
     kept = []
-    for pattern, rows, sizes in found:
+    for pattern, rows, sizes in [each for each in found if len(each[1])] or found[:1]:
         ends = np.cumsum(sizes)
         counts = within(steady[rows], between(ends - sizes, ends)) > 0
         rows, sizes = rows[np.repeat(counts, sizes)], sizes[counts]

@@ -49,7 +49,8 @@ class Cells:
 
     def launches(self) -> Array:
         """The launch of each value."""
-        return np.concatenate([self.rows, *(own for own, _ in self.columns)]).astype(int)
+        rows = np.array(self.rows, dtype=int)
+        return np.concatenate([rows, *(own for own, _ in self.columns)]) if self.columns else rows
 
     def parsed(self, numbers: Numbers, launches: int) -> tuple[Array, Array]:
         """The launches that have a value, and their values."""
@@ -96,7 +97,7 @@ class Counters:
     def _set_aside_impossible(self, source: Source) -> None:
         for name, column in self.values.items():
             impossible = (column < 0) | (column > _highest(name))
-            if not impossible.any():
+            if not np.count_nonzero(impossible):
                 continue
             worst = column[impossible][np.abs(column[impossible]).argmax()]
             source.warn(
@@ -113,8 +114,9 @@ class Counters:
         column = self.values[name] = self[name]
         self.spelled.setdefault(name, spelled)
         empty = np.isnan(column[rows])
-        column[rows[empty][::-1]] = values[empty][::-1]
-        return np.asarray(rows[empty])
+        rows = rows[empty]
+        column[rows[::-1]] = values[empty][::-1]
+        return rows
 
     def add_advice(self, row: int, advice: list[Advice], has_source_counters: bool) -> None:
         if not self._has_cells[row]:

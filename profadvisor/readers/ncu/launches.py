@@ -127,11 +127,12 @@ class Launches:
 
     def _last_is_short(self) -> bool:
         """Whether the last launch has fewer of the wanted metrics than each of the few before it."""
+        if not (alike := [other.row for other in self.found[-4:-1] if other.is_whole == self.found[-1].is_whole]):
+            return False
         counts = np.array([launch.has_source_counters for launch in self.found], dtype=int)
         for cells in filter(None, self._cells.values()):
             counts += np.bincount(cells.launches(), minlength=len(counts))
-        alike = [other.row for other in self.found[-4:-1] if other.is_whole == self.found[-1].is_whole]
-        return bool(alike) and bool((counts[-1] < counts[alike]).all())
+        return bool((counts[-1] < counts[alike]).all())
 
     def report_cut(self) -> None:
         if not self.found:

@@ -53,7 +53,7 @@ def read_rows(launches: Launches, header: list[str], rows: Rows) -> None:
 
 class _Page:
     def __init__(self, launches: Launches, header: list[str]) -> None:
-        last = max(place for place, text in enumerate(header) if text)
+        last = next(place for place in reversed(range(len(header))) if header[place])
         self.names, self.units = (list(part) for part in zip(*map(unit_of, header[: last + 1]), strict=True))
         self.launches, self.identity = launches, Identity([heading(name) for name in self.names])
         self.places: list[int] | None = None  # of the wanted metrics, once the units are known
@@ -88,7 +88,7 @@ class _Page:
                 ]
                 return chain([row], rows)
             if not cell(row, self.identity.name) and len(row) > len(self.names) // 2:
-                self.units = [cell(row, place) or unit for place, unit in enumerate(self.units)]
+                self.units = [own or unit for unit, own in zip(self.units, chain(row, repeat("")), strict=False)]
         return []
 
     def add_columns(self, columns: dict[int, "pa.ChunkedArray"]) -> bool:

@@ -11,7 +11,7 @@ from profadvisor.readers.source_lines import Lines, is_foreign, opcode_costs
 
 FORMAT = "ncu source page"
 
-_HEADER = re.compile(r'^"?(line no|address|#)"?[,;\t]"?source"?([,;\t]|$)', re.I | re.M)
+_HEADER = re.compile(r'\n"?(line no|address|#)"?[,;\t]"?source"?([,;\t]|$)', re.I | re.M)  # ^ is far slower to find
 _COLUMNS = {
     "samples": ("# samples",),
     "excess_sectors": ("l2 theoretical sectors global excessive",),
@@ -24,9 +24,9 @@ _COLUMNS = {
 
 
 def read(source: Source) -> Profile | None:
-    if not (header := _HEADER.search(source.opening, 0, 1_000_000)):
+    if not (header := _HEADER.search("\n" + source.opening[:1_000_000])):
         return None
-    mark = delimited.delimiter(header[0])
+    mark = delimited.delimiter(header[0][1:])
     numbers, lines = Numbers(source, ()), Lines()
     kernel, file, line = "", "", 0
     places: dict[str, int] = {}

@@ -1,7 +1,7 @@
 """Kernels with their counters, and what a fix to one of them saves."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from itertools import compress
 
 import numpy as np
@@ -130,7 +130,9 @@ class KernelScope(Scope):
         return f"in {lead} and {len(others)} more" if others else f"in {lead}"
 
     def needs(self, unknown: dict[str, Mask]) -> list[Need]:
-        rows = np.any([np.zeros(self.size, dtype=bool), *unknown.values()], axis=0) & ~self.communicates
+        if not unknown:
+            return []
+        rows = reduce(np.logical_or, unknown.values()) & ~self.communicates
         if self.shares[rows].sum() < _MATTERS:
             return []
         counters = dict.fromkeys(counter for signal in unknown for counter in self.counters_of(signal))
