@@ -4,6 +4,7 @@ Each process is a fork of this one, so pandas is imported once. It writes to FIL
 printed here.
 """
 
+import gc
 import os
 import resource
 import signal
@@ -14,8 +15,12 @@ MEMORY_BYTES, SECONDS = 1 << 30, 60
 
 # Before the imports: with no cap, Arrow reserves a gigabyte as it loads.
 resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+gc.disable()
 import_module("profadvisor.api")
 main = import_module("profadvisor.cli").main
+import_module("profadvisor.engine.rulebook").load()
+gc.freeze()
+gc.enable()
 
 for path in map(str.strip, sys.stdin):
     if child := os.fork():

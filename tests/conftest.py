@@ -30,6 +30,7 @@ OVER_ALL_FIXTURES = (
     "test_gate_in_ci",
     "test_h200",
     "test_measured",
+    "test_proofs",
     "test_real_kernels",
     "test_real_models",
     "test_rules",
@@ -55,6 +56,11 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     """Python would search all that torch and pandas have imported for cycles, again and again."""
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    """Nor need it search the shared reports on the way out."""
     gc.freeze()
 
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from conftest import as_csv, fixture, rows_of, unpacked
 
-from profadvisor.capture import doctor, reference
+from profadvisor.capture import doctor, process, reference
 from profadvisor.capture.profilers import Window
 from profadvisor.readers import tools
 from profadvisor.schema import reference_run
@@ -105,7 +105,7 @@ def test_an_interrupt_leaves_no_process_behind(install, tmp_path, stop):
     install("nsys", NSYS)
     marker = tmp_path / "pid"
     server = f"import os, time; open({str(marker)!r}, 'w').write(str(os.getpid())); time.sleep(300)"
-    start = "import signal; signal.signal(2, signal.default_int_handler); from profadvisor.cli import main; main()"
+    start = "import signal; signal.signal(2, signal.default_int_handler); from profadvisor.__main__ import run; run()"
     with subprocess.Popen([sys.executable, "-c", start, "profile", "--out", tmp_path / "o", *python(server)]) as ours:
         while not (marker.exists() and marker.read_text()):
             assert ours.poll() is None
@@ -114,6 +114,16 @@ def test_an_interrupt_leaves_no_process_behind(install, tmp_path, stop):
     pid = int(marker.read_text())
     assert ours.returncode == 130
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_process_that_has_ended_is_not_waited_for_although_nobody_has_collected_it():
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as child:
+        watched = psutil.Process(child.pid)
+        assert process._is_alive(watched)
+        child.kill()
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        assert psutil.pid_exists(child.pid) and not process._is_alive(watched)
+    assert not process._is_alive(watched)
 
 
 def calls_of(tool):
@@ -170,12 +180,14 @@ def test_exit_code_1_is_a_failure_only_before_the_window_closes(cli, install, tm
 
 
 @pytest.mark.parametrize(
-    ("stuck", "code", "message"), [("nsys", 3, "the window had not opened"), ("ncu", 0, "met none of the chosen")]
+    ("stuck", "seconds", "code", "message"),
+    [("nsys", 1, 3, "the window had not opened"), ("ncu", 2, 0, "met none of the chosen")],  # nsys must end in time
 )
-def test_profile_never_waits_for_ever(cli, install, tmp_path, stuck, code, message):
+def test_profile_never_waits_for_ever(cli, install, tmp_path, stuck, seconds, code, message):
     install("nsys", NSYS)
     install(stuck, "import signal, time; signal.signal(2, signal.SIG_DFL); time.sleep(300)")
-    result = cli("profile", "--out", tmp_path / "o", "--profiler-api", "--no-operators", "--timeout", 2, *python(""))
+    options = ["--profiler-api", "--no-operators", "--timeout", seconds]
+    result = cli("profile", "--out", tmp_path / "o", *options, *python(""))
     assert result.exit_code == code and message in result.stderr
 
 
@@ -214,7 +226,7 @@ def test_print_only_quotes_the_command_and_gives_both_tools_the_window(cli, inst
 
 
 def test_the_list_needs_no_torch():
-    code = "import sys; sys.modules['torch'] = None; from profadvisor.cli import main; main()"
+    code = "import sys; sys.modules['torch'] = None; from profadvisor.__main__ import run; run()"
     done = subprocess.run(
         [sys.executable, "-c", code, "run", "reference", "--list", "--format", "json"], capture_output=True, check=True
     )

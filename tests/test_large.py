@@ -187,8 +187,8 @@ def test_ids_at_the_edge_of_a_narrow_type(analyze, top):
 def test_progress_shows_how_much_is_read_and_only_on_a_terminal(save, on_terminal):
     ours, theirs = os.openpty() if on_terminal else os.pipe()
     program = (
-        "from profadvisor import cli; from profadvisor.readers import source; from profadvisor.support import progress;"
-        "progress._QUIET_S = 0; source._BLOCK = 100; cli.main()"
+        "from profadvisor.readers import source; from profadvisor.support import progress;"
+        "progress._QUIET_S = 0; source._BLOCK = 100; from profadvisor.__main__ import run; run()"
     )
     command = [sys.executable, "-c", program, "analyze", save(metrics_csv({TIME: ("us", 50)}))]
     environment = os.environ | {"TQDM_MININTERVAL": "0"}

@@ -18,7 +18,7 @@ TRACE = trace_json([("a", 0, 10)])
 
 
 def run(*arguments, first="pass", **streams):
-    program = f"{first}; from profadvisor.cli import main; main()"
+    program = f"{first}; from profadvisor.__main__ import run; run()"
     return subprocess.run([sys.executable, "-c", program, *arguments], stderr=subprocess.PIPE, timeout=60, **streams)
 
 

@@ -14,6 +14,7 @@ import psutil
 from profadvisor.errors import CannotRunError, ProgramFailedError
 
 _GRACE_S = 5  # for a profiler to write out what it has
+_STOP_S = 2  # for what a child left behind to end, after each signal
 _INTERRUPTED = 130
 _INTERRUPT = signal.SIGINT if os.name == "posix" else signal.SIGTERM
 
@@ -102,7 +103,20 @@ def _end(child: "subprocess.Popen[str]", family: set[psutil.Process]) -> None:
         for process in family:
             with suppress(psutil.Error):
                 stop(process)
-        family = set(psutil.wait_procs(list(family), timeout=2)[1])
+        deadline = time.monotonic() + _STOP_S
+        while (family := set(filter(_is_alive, family))) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """An orphan that has ended stays a zombie for good in a container whose first process collects none.
+
+    Linux also calls a process a zombie when only its first thread has ended.
+    """
+    try:
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+    except psutil.Error:
+        return False
 
 
 @contextmanager

@@ -18,13 +18,14 @@ _NAME_CELL = re.compile(
 )
 _METRIC_CELL = re.compile(r"[\w.]+__\w+\.|launch__|(duration|cycles|(compute|memory) throughput) *(\[|$)", re.I)
 _MESSAGE = re.compile(r"==\w{1,20}==.*")
-_ATTEMPTS = 20  # at lines that look like a heading row; each may go through the whole file
+_ATTEMPTS = 20  # at lines that look like a heading row
 
 
 def read(source: Source) -> Profile | None:
     """None if the text holds no such table."""
     log: list[str] = []
     blocks = _noting_messages(source.blocks(), log)
+    searched: set[str] = set()  # the delimiters with which the whole text has turned out to be no export of the GUI
     for hit in islice(chain.from_iterable(map(_NAME_CELL.finditer, blocks)), _ATTEMPTS):
         block = hit.string
         line = block[block.rfind("\n", 0, hit.end()) + 1 : hit.end()]
@@ -35,7 +36,11 @@ def read(source: Source) -> Profile | None:
         if not header or hit.end() == len(block):
             raise source.fail("is cut off inside its heading row. Copy or export it again.")
         launches = Launches(source)
-        if layout := _read_table(launches, chain([block[hit.end() + 1 :]], blocks), mark, header):
+        layout = _read_page(launches, chain([block[hit.end() + 1 :]], blocks), mark, header)
+        if not layout and heading(header[0]) in NAMES and mark not in searched:
+            searched.add(mark)
+            layout = _read_gui_export(launches, mark)
+        if layout:
             return launches.profile(layout, "\n".join(log))
     return None
 
@@ -47,23 +52,28 @@ def _noting_messages(blocks: Iterator[str], log: list[str]) -> Iterator[str]:
         yield block
 
 
-def _read_table(launches: Launches, blocks: Iterator[str], mark: str, header: list[str]) -> str | None:
+def _read_page(launches: Launches, blocks: Iterator[str], mark: str, header: list[str]) -> str | None:
     """The name of the layout. `blocks` holds what follows the heading row."""
-    source, headings = launches.source, [heading(text) for text in header]
+    headings = [heading(text) for text in header]
     if "metric name" in headings:
         details_page.read(launches, headings, blocks, mark)
         return "ncu summary" if launches.summarised else "ncu details page"
     if any(_METRIC_CELL.match(text) for text in header):
         raw_page.read_text(launches, header, blocks, mark)
         return "ncu raw page"
-    if headings[0] in NAMES:
-        rows = [row for row in delimited.rows(source.text.split("\n"), mark) if row and len(row) > 1]
-        if any(wanted(*raw_page.unit_of(row[0])) for row in rows):
-            width = max(map(len, rows))
-            delimited.check_width(source, width)
-            if width * len(rows) > 1_000_000 + 10 * sum(map(len, rows)):
-                raise source.fail("is damaged: its rows differ widely in length. Export it again.")
-            header, *columns = (list(column) for column in zip_longest(*rows, fillvalue=""))
-            raw_page.read_rows(launches, header, [column for column in columns if any(column)])
-            return "ncu GUI export"
     return None
+
+
+def _read_gui_export(launches: Launches, mark: str) -> str | None:
+    """The name of the layout, if the text has a row for each metric and a column for each launch."""
+    source = launches.source
+    rows = [row for row in delimited.rows(source.text.split("\n"), mark) if row and len(row) > 1]
+    if not any(wanted(*raw_page.unit_of(row[0])) for row in rows):
+        return None
+    width = max(map(len, rows))
+    delimited.check_width(source, width)
+    if width * len(rows) > 1_000_000 + 10 * sum(map(len, rows)):
+        raise source.fail("is damaged: its rows differ widely in length. Export it again.")
+    header, *columns = (list(column) for column in zip_longest(*rows, fillvalue=""))
+    raw_page.read_rows(launches, header, [column for column in columns if any(column)])
+    return "ncu GUI export"
