@@ -60,7 +60,15 @@ def read(execution: Execution, stage: Ints, role: Ints) -> tuple[Ints, Ints, Int
     said = found_role[speaker]
     role[rows] = np.where((said == _KEEP) | of_moe, role[rows], said)
     layer[rows] = found_layer[speaker]
+    _drop_false_rotary(execution, role)
     return role, layer, layers
+
+
+def _drop_false_rotary(execution: Execution, role: Ints) -> None:
+    """A rotation adds. Kernels in its place that only copy and scale prepare the queries and keys for attention."""
+    rotary = role == Role.ROTARY
+    if rotary.any() and execution.by_kind(lambda kind: "copies-and-scales" in kind.hints)[rotary].all():
+        role[rotary] = Role.IN_ATTENTION
 
 
 @dataclass
