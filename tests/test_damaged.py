@@ -1,3 +1,4 @@
+import csv
 import json
 import random
 import re
@@ -148,6 +149,12 @@ def test_vertical_bars_and_colour_codes(analyze):
     name = "transpose.before.details.csv"
     text = as_csv(rows_of(name), delimiter="|", lineterminator="\x1b[0m\n")
     assert diagnosis(analyze(text)) == diagnosis(report_of(name))
+
+
+@pytest.mark.parametrize("mark", [";", "\t", "|"])
+def test_the_commas_of_a_kernels_name_are_not_taken_for_the_delimiter(analyze, mark):
+    rows = list(csv.reader(seed("GUI columns").decode().splitlines()))
+    assert diagnosis(analyze(as_csv(rows, delimiter=mark))) == diagnosis(analyze(seed("GUI columns")))
 
 
 NUMBER = re.compile(r"\d[\d,]*(\.\d+)?")

@@ -14,7 +14,7 @@ from profadvisor.readers.profile import Profile
 from profadvisor.readers.source import Source
 
 _NAME_CELL = re.compile(
-    r'(?:^|[,;\t|])[ "]*(?:kernel|demangled|function|mangled)[ _]name[ "]*(?:$|[,;\t|]).*', re.I | re.M
+    r'(?:^|[,;\t|])[ "]*(?:kernel|demangled|function|mangled)[ _]name[ "]*(?:$|(?P<mark>[,;\t|])).*', re.I | re.M
 )
 _METRIC_CELL = re.compile(r"[\w.]+__\w+\.|launch__|(duration|cycles|(compute|memory) throughput) *(\[|$)", re.I)
 _MESSAGE = re.compile(r"==\w{1,20}==.*")
@@ -29,7 +29,8 @@ def read(source: Source) -> Profile | None:
     for hit in islice(chain.from_iterable(map(_NAME_CELL.finditer, blocks)), _ATTEMPTS):
         block = hit.string
         line = block[block.rfind("\n", 0, hit.end()) + 1 : hit.end()]
-        mark = delimited.delimiter(line)
+        # In the GUI's export the kernels' names follow on this line, and their commas may outnumber the delimiters.
+        mark = hit["mark"] or delimited.delimiter(line)
         if line.count(mark) >= delimited.COLUMN_LIMIT:
             delimited.check_width(source, re.sub(r'"[^"]*"', "", line).count(mark) + 1)
         header = delimited.split(line, mark)
