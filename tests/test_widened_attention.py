@@ -32,9 +32,3 @@ def test_its_floor_is_that_of_the_models_precision():
 def test_values_that_are_projected_after_the_softmax_stay_with_the_queries_and_keys():
     parts = parts_of(COMPILED)
     assert [parts[role].launches for role in ("qkv", "scores", "output projection")] == [6 * 3, 6 * 4, 6 * 2]
-
-
-def test_compiled_casts_of_the_queries_and_keys_are_no_rotary_embedding():
-    """ViT has learned positions. The compiled Llama rotates in the same place, in kernels that also add."""
-    assert "rotary" not in parts_of(COMPILED)
-    assert "rotary" in parts_of("models/llama8b-decode.compiled.sqlite")

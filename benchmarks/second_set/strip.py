@@ -50,6 +50,8 @@ def strip_sqlite(path: Path) -> None:
 def strip_trace(path: Path) -> None:
     """Replaces a PyTorch trace with a gzipped one."""
     trace = {key: value for key, value in json.loads(path.read_text()).items() if key not in PRIVATE_KEYS}
+    for event in trace["traceEvents"]:
+        event.get("args", {}).pop("kernel_file", None)  # a path into torch.compile's cache
     path.with_suffix(".json.gz").write_bytes(gzip.compress(json.dumps(trace, indent=1).encode(), mtime=0))
     path.unlink()
 

@@ -1,7 +1,8 @@
 """Roles and layers from the order of kernels around attention, which is all that a bare export has.
 
-A forward pass is spelled in the letters of `patterns/letters.py`, with `M` for the routing work of an MoE layer.
-Between one attention and the next lie the output projection, the MLP or the experts, and the next layer's QKV.
+A forward pass is spelled in the letters of `patterns/letters.py`, with `M` for the routing work of an MoE layer and
+`a` for a fused activation. Between one attention and the next lie the output projection, the MLP or the experts, and
+the next layer's QKV.
 """
 
 import re
@@ -15,6 +16,7 @@ from profadvisor.execution.patterns import grammar
 from profadvisor.execution.patterns.letters import SILENT, in_lanes, letters_of
 from profadvisor.execution.roles import BLOCK_OF_ROLE, BLOCKS, Role, Stage
 from profadvisor.execution.table import NONE, Execution
+from profadvisor.naming.families import Kind
 from profadvisor.support.table import Ints
 
 _LAYER_GEMMS = 3  # a pass with fewer, besides those of attention, is no transformer
@@ -22,6 +24,8 @@ _MOST_GEMMS = 12  # in an MLP or before attention; with more, something else lie
 _KEEP = -1  # the launch keeps the role that its name or its MoE layer gives it
 _MLP = re.compile(r"[GXM][^N]*")
 _MAJOR = re.compile(r"[GXM]")
+# Where attention and the MLP take the same input, as in GPT-NeoX, torch.compile may launch the output projection last.
+_MLP_FIRST = re.compile(r"[^GXMN]*(?P<mlp>GG?aG)(?P<output>[^GXMN]*G)(?=[^GXM]*N)")
 _LAST_NORM = re.compile(r"(?<!N)N++[EC]*+$")  # with any elementwise work that follows it
 
 
@@ -39,6 +43,7 @@ def read(execution: Execution, stage: Ints, role: Ints) -> tuple[Ints, Ints, Int
     in_moe, spoken_rows = of_moe[spoken], rows[spoken]
     letters = letters[spoken]
     letters[in_moe] = np.where(role[spoken_rows[in_moe]] == Role.EXPERTS, ord("X"), ord("M"))
+    letters[execution.by_kind(_is_activation)[spoken_rows] & (letters == ord("F"))] = ord("a")
     step, stages, lane = execution.step_of_launch[spoken_rows], stage[spoken_rows], np.cumsum(lane_ends)[spoken]
     changes = (step[1:] != step[:-1]) | (stages[1:] != stages[:-1]) | (lane[1:] != lane[:-1])
     edges = np.flatnonzero(np.append(True, changes))
@@ -65,10 +70,18 @@ def read(execution: Execution, stage: Ints, role: Ints) -> tuple[Ints, Ints, Int
 
 
 def _drop_false_rotary(execution: Execution, role: Ints) -> None:
-    """A rotation adds. Kernels in its place that only copy and scale prepare the queries and keys for attention."""
+    """A model with other positions has casts, copies or a mask in the place of the rotary embedding."""
     rotary = role == Role.ROTARY
-    if rotary.any() and execution.by_kind(lambda kind: "copies-and-scales" in kind.hints)[rotary].all():
+    if rotary.any() and execution.by_kind(_cannot_rotate)[rotary].all():
         role[rotary] = Role.IN_ATTENTION
+
+
+def _cannot_rotate(kind: Kind) -> bool:
+    return kind.operation == "copy" or "no-rotation" in kind.hints
+
+
+def _is_activation(kind: Kind) -> bool:
+    return kind.family == "elementwise" and not kind.hints.isdisjoint(("GELU", "SwiGLU"))
 
 
 @dataclass
@@ -76,6 +89,7 @@ class _Pass:
     """One forward pass while it is being read. `text` has `N` for each launch of a norm, and `A` for attention."""
 
     text: str
+    letters: str  # as they were given: only here is `a` told from `F`
     role: Ints = field(init=False)
     layer: Ints = field(init=False)
     layers: int = NONE
@@ -93,10 +107,10 @@ class _Pass:
 
 @lru_cache(maxsize=64)
 def _read_pass(letters: str, trains: bool, is_step: bool) -> _Pass:
-    text = grammar.SPELLED_NORM.sub(lambda hit: "N" * len(hit[0]), letters)
+    text = grammar.SPELLED_NORM.sub(lambda hit: "N" * len(hit[0]), letters.replace("a", "F"))
     for pattern in (grammar.FUSED_ATTENTION, grammar.UNFUSED_ATTENTION):
         text = pattern.sub(lambda hit: "A" * len(hit[0]), text)
-    found = _Pass(text)
+    found = _Pass(text, letters)
     attention = [hit.span() for hit in re.finditer("A+", text)]
     if attention and text.count("G") + text.count("X") >= _LAYER_GEMMS:
         _read_layers(found, attention, trains, is_step)
@@ -112,16 +126,13 @@ def _read_layers(found: _Pass, attention: list[tuple[int, int]], trains: bool, i
     regular = True
     for (_, low), (high, _) in pairwise([*attention, (len(found.text), 0)]):
         last = high == len(found.text)
-        after = _read_output(found, low, high)
-        mlp = _find_mlp(found, after, high, last)
+        after, mlp = _read_output_and_mlp(found, low, high, last)
         if mlp:
-            found.role[after : mlp[0]] = Role.RESIDUAL
-            _read_mlp(found, *mlp, after)
-            after = _past_residual(found, mlp[1], high)
+            after = _past_residual(found, after, high)
             ends.append(after)
         gemms = found.gemms(after, high)
         if last:
-            _read_end(found, after, gemms, trains, is_step and bool(mlp))
+            _read_end(found, after, gemms, trains, is_step and mlp)
         elif len(gemms) <= _MOST_GEMMS:
             _read_projections(found, after, high, gemms)
             projections += [len(gemms)] if mlp else []
@@ -136,6 +147,20 @@ def _read_layers(found: _Pass, attention: list[tuple[int, int]], trains: bool, i
     # Where layers differ in their projections, one "layer" may hold a head, and the pass be several.
     if regular and len(set(projections)) <= 1 and len(attention) <= 2 * len(ends):
         found.layers = len(ends)
+
+
+def _read_output_and_mlp(found: _Pass, low: int, high: int, last: bool) -> tuple[int, bool]:
+    """Returns where they end, and whether there is an MLP."""
+    if swapped := _MLP_FIRST.match(found.letters, low, high):
+        _read_mlp(found, *swapped.span("mlp"), low)
+        found.role[low : swapped.start("mlp")] = found.role[slice(*swapped.span("output"))] = Role.OUTPUT
+        return swapped.end(), True
+    after = _read_output(found, low, high)
+    if not (mlp := _find_mlp(found, after, high, last)):
+        return after, False
+    found.role[after : mlp[0]] = Role.RESIDUAL
+    _read_mlp(found, *mlp, after)
+    return mlp[1], True
 
 
 def _read_output(found: _Pass, low: int, high: int) -> int:
