@@ -128,7 +128,8 @@ def _tabulate(execution: Execution, found: list[tuple[str, Ints, Ints]], layers:
     codes, steady, parts = execution.launches.name, execution.launches.steady, execution.launches.phase
     known: dict[tuple[str, int, bytes], int] = {}
     kept = []
-    for pattern, rows, sizes in [each for each in found if len(each[1])] or found[:1]:
+    occurring = [(pattern, rows, sizes) for pattern, rows, sizes in found if len(rows)]
+    for pattern, rows, sizes in occurring or found[:1]:  # if none occurs, one of them still gives the empty columns
         ends = np.cumsum(sizes)
         counts = within(steady[rows], between(ends - sizes, ends)) > 0
         rows, sizes = rows[np.repeat(counts, sizes)], sizes[counts]
