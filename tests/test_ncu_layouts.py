@@ -141,12 +141,19 @@ def test_a_green_contexts_attribution_is_no_value(analyze):
         ("dram__throughput.avg.pct_of_peak_sustained_elapsed", "%", "240.5", "dram_throughput_pct"),
         ("smsp__thread_inst_executed_per_inst_executed.ratio", "", "47.5", "active_lanes"),
         ("dram__bytes_read.sum", "byte", "-512", "dram_read_bytes"),
+        ("lts__t_sectors_srcunit_tex_op_red_lookup_miss.sum", "sector", "-512", "reduction_misses"),
     ],
 )
 def test_an_impossible_counter_is_set_aside_with_a_warning(save, metric, unit, value, counter):
     profile = readers.read(str(save(metrics_csv({TIME: ("us", "3.07"), metric: (unit, value)}))))
     assert counter not in profile.counters and f"{metric} is " in profile.warnings[0]
     assert not profile.notices[0].loses_data
+
+
+def test_a_count_of_misses_just_below_zero_is_unknown_without_a_warning():
+    """ncu wrote -2 for one launch of this sound profile."""
+    profile = readers.read(str(fixture("counters/atomics.raw.csv")))
+    assert np.isnan(profile.counters["reduction_misses"]).sum() == 1 and profile.notices == []
 
 
 def test_a_hit_rate_that_two_passes_round_past_100_is_kept(save):

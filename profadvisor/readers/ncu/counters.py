@@ -25,6 +25,7 @@ _COUNTS = {"grid_size", "block_size", *(name for name, metric in metrics.METRICS
 _MOST_HIT_RATE_PCT = 101
 _MOST_OF_PEAK_PCT = 105
 _MOST_LANES = 32.5
+_STRAY_MISSES = 16  # where there are next to no misses, ncu's count of them can fall just below zero
 _WORTH_THREADS = 100  # launches
 
 
@@ -96,6 +97,8 @@ class Counters:
 
     def _set_aside_impossible(self, source: Source) -> None:
         for name, column in self.values.items():
+            if name.endswith("_misses"):
+                column[(column < 0) & (column >= -_STRAY_MISSES)] = np.nan  # unknown, but not worth a warning
             impossible = (column < 0) | (column > _highest(name))
             if not np.count_nonzero(impossible):
                 continue
