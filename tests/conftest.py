@@ -26,6 +26,7 @@ OVER_ALL_FIXTURES = (
     "test_borrowed",
     "test_compare",
     "test_compare_models",
+    "test_eager_attention",
     "test_first_screen",
     "test_gate_in_ci",
     "test_h200",

@@ -12,18 +12,20 @@ def _pattern(text: str, *, example: str, takes: str) -> re.Pattern[str]:
     return compiled
 
 
+# PyTorch splits a pass over more than 2 GiB into several launches, and the scores of a long sequence are that large.
+# So a letter that repeats counts as one pass.
 UNFUSED_ATTENTION = _pattern(
     r"""
     (?P<widened> CCC E [EC]{0,16} )?  # SDPA's unfused form casts all three to FP32, scales, and builds its mask
     G                   # queries times keys
-    [ECeF]{0,8}         # scale, mask, cast
-    (?: K R [EC]{1,2} )?  # append attention sinks, and subtract the maximum
-    (?: S               # the softmax as one kernel,
+    (?: E++ | C++ | [eF] ){0,8}         # scale, mask, cast
+    (?: K*+ R++ (?: E++ | C++ ){1,2} )? # append attention sinks, by copies if that large, and subtract the maximum
+    (?: S++             # the softmax as one kernel,
       | (?:R[EC]{1,2})? # or spelled out: subtract the maximum,
         e [EC]{0,2}     # exponentiate,
         R [EC]          # and divide by the sum
     )
-    [ECRF]{0,8}         # cast, dropout
+    (?: E++ | C++ | [RF] ){0,8}         # cast, dropout
     G                   # times values
     (?(widened) C{0,2} )  # and casts back
     """,

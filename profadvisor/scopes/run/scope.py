@@ -9,6 +9,7 @@ import pandas as pd
 
 from profadvisor.execution.patterns.fusable import Runs
 from profadvisor.floors.work import Work
+from profadvisor.readers.records import is_kind
 from profadvisor.replay.script import Script
 from profadvisor.schema.findings import Need, Stack
 from profadvisor.scopes import pace
@@ -65,10 +66,17 @@ class RunScope(Scope):
         script = script.shortened(small_copies, kept[served]).with_launches_scaled(
             kept[np.where(small_copies, served, run)]
         )
+        script = script.shortened(inside & self._copies_of_scores(script, served), 0)
         before = np.where(script.launch > 0, self._run_of_launch[script.launch - 1], -1)
         script = script.shortened(before != run, next_kept[before])
         off_the_host = inside & np.append(np.isin(table.pattern, _STEERED_BY_HOST), False)[served]
         return replace(script, waits=script.waits & ~off_the_host, work_ns=np.where(off_the_host, 0, script.work_ns))
+
+    def _copies_of_scores(self, script: Script, served: Ints) -> Mask:
+        """An operator such as masked_fill clones the scores first, which is a copy on the GPU and no launch."""
+        on_gpu = self.execution.copies_that(is_kind(self.execution.profile.copies, "dtod"))
+        of_attention = np.append(self.table.pattern == "attention", False)
+        return np.asarray(np.isin(script.event, on_gpu) & of_attention[served])
 
     @cached_property
     def _run_of_launch(self) -> Ints:

@@ -28,6 +28,12 @@ def concatenates(r: RunScope) -> Flag:
     return certain(r.table.concatenates)
 
 
+@RUN.flag("one of its launches takes a tanh")
+def applies_tanh(r: RunScope) -> Flag:
+    """In attention, that is a soft cap on the scores."""
+    return certain(r.table.applies_tanh)
+
+
 @RUN.flag("the copies after the concatenation repeat the KV heads")
 def repeats_heads(r: RunScope) -> Flag:
     """Inferred from their place, between a cache's concatenation and decode attention."""

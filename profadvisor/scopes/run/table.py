@@ -12,7 +12,7 @@ from profadvisor.execution.table import KERNEL, Execution
 from profadvisor.floors.setting import widens_attention
 from profadvisor.floors.sites import name_of
 from profadvisor.floors.work import Work
-from profadvisor.readers.records import is_kind
+from profadvisor.readers.records import is_kind, is_named
 from profadvisor.scopes import pace
 from profadvisor.scopes.kernel import KernelScope
 from profadvisor.scopes.kernel.floor import floor_us, highest_floor_us
@@ -50,6 +50,7 @@ class RunTable(Table):
     narrowing_ns: Floats  # reading the input and writing it half as wide, likewise
     masked: Mask  # it applies a mask
     concatenates: Mask
+    applies_tanh: Mask
     carried_ns: Floats  # the gaps before its launches, and the memsets that prepare them
     tensor_busy_ns: Floats
     gemm_dram_busy_ns: Floats
@@ -106,6 +107,8 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     # Where operations are not counted, the floor may be far too low to promise anything by.
     floors_us = np.where(known(k.counter("ffma")), floor_us(k), highest_floor_us(k))
     concatenating = (k.table.operation == "concatenate")[kernel]
+    # PyTorch concatenates a very large tensor by plain copies, which only their operator tells apart.
+    in_cat = np.append(is_named(execution.profile.operators, "aten::cat$"), False)
     following = launches.kernel[np.minimum(rows[closes] + 1, len(launches) - 1)]
     copies_for_decode = (k.table.in_decode & (k.table.family == "attention"))[following] & ~concatenating[closes]
     first_occurrences = [rows[opens[at] : closes[at] + 1] for at in first_rows(run[opens])]
@@ -127,7 +130,8 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
         updates_with_adam=in_any(hinted("Adam")),
         narrowing_ns=each_occurrence(_NARROWING * at_peak[opens]),
         masked=in_any((k.table.operation == "mask")[kernel]),
-        concatenates=in_any(concatenating),
+        concatenates=in_any(concatenating | in_cat[launches.place.operator[rows]]),
+        applies_tanh=in_any(hinted("tanh")),
         carried_ns=total(_carried_ns(execution)[rows]),
         tensor_busy_ns=over_gemms(own_time[gemms] * first(tensor_load_bound(k), where(helper, 0))[gemm_kernel] / 100),
         gemm_dram_busy_ns=over_gemms(at_peak[gemms]),
