@@ -21,6 +21,15 @@ def test_the_text_reads_verdict_first(cli):
     assert any(line.startswith("1. Uncoalesced global access in scale_matrix") for line in lines)
 
 
+def test_the_verdict_does_not_give_the_time_of_all_launches_to_the_kernel_that_it_names():
+    verdict = report_of("second_set/counters/swiglu-experts.before.raw.csv").summary.verdict
+    assert "a launch takes 5.61 us" in verdict and "Together the launches take 316 us;" in verdict
+
+
+def test_the_verdict_on_one_short_launch_gives_its_time_once():
+    assert report_of("tiny-add.before.raw.csv").summary.verdict.count("3.07 us") == 1
+
+
 @pytest.mark.parametrize(
     "name", ["scale-matrix.before.details.csv", "mixtral-generate.before.sqlite", "decode-loop.before.json"]
 )

@@ -103,7 +103,8 @@ def _after_fusion(case: Case, hits: list[Hit], each_us: Floats) -> float:
 
 def _sentence(k: KernelScope, total_us: float, least_us: float, most_us: float, *, fused: bool) -> str:
     floor = wording.duration(least_us)
-    start = f"It takes {wording.duration(total_us)}; the floor is"
+    subject = "It takes" if k.table.launches.sum() == 1 else "Together the launches take"
+    start = f"{subject} {wording.duration(total_us)}; the floor is"
     if most_us > NEAR_FLOOR * least_us:
         open_us = np.nan_to_num((highest_floor_us(k) - first(floor_us(k), 0)) * k.table.launches)
         gap = _GAPS.get(floor_leaves_out(k)[open_us.argmax()], "some kernels have no counters that set one")

@@ -96,7 +96,9 @@ def _cause(k: KernelScope, row: int) -> str:
     if held_by not in RESOURCES:
         signal = _WAITS.get(held_by) or ("sm_active" if sm_active(k)[row] < IDLE_SMS_BELOW else "grid_fill")
         busiest = wording.percent(math.ceil(peak_load(k)[row]))
-        return f"{explain.clause(k, signal, row)}, and no bandwidth or pipe is above {busiest}"
+        is_all = held_by == "launch" and k.table.launches.sum() == 1  # then the next sentence gives its time
+        wait = "the kernel is very short" if is_all else explain.clause(k, signal, row)
+        return f"{wait}, and no bandwidth or pipe is above {busiest}"
     each = {name: values[row] for name, values in loads(k).items()} | {"shared": shared_load(k)[row]}
     each["l1"] = np.fmax(np.fmax(each["l1"], each["lsu"]), each["caches"] if math.isnan(each["l1"]) else math.nan)
     text = f"{RESOURCES[held_by]} is at {wording.percent(each[held_by])}"
