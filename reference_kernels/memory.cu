@@ -47,13 +47,26 @@ __global__ void mix_state_uncapped(float* out, const float* in, int rounds) { mi
 __global__ void total_by_threads(float* total, const float* losses) { atomicAdd(total, losses[thread_index()]); }
 
 // A block of 256 threads adds up its own values first.
-__global__ void total_by_blocks(float* total, const float* losses) {
+__device__ void add_block(float* total, float sum) {
   __shared__ float of_warp[8];
-  float sum = losses[thread_index()];
   for (int distance = 16; distance; distance /= 2) sum += __shfl_down_sync(~0u, sum, distance);
   if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = sum;
   __syncthreads();
   if (threadIdx.x) return;
   for (int warp = 1; warp < 8; warp++) sum += of_warp[warp];
   atomicAdd(total, sum);
+}
+__global__ void total_by_blocks(float* total, const float* losses) { add_block(total, losses[thread_index()]); }
+
+// One atomic from each block is still too many if a block has only 256 values: the blocks take turns at the address.
+__global__ void norm_by_small_blocks(float* total, const float* gradient, int n) {
+  float value = gradient[thread_index()];
+  add_block(total, value * value);
+}
+
+// The grid is what the GPU holds at once, and strides over the values.
+__global__ void norm_by_resident_blocks(float* total, const float* gradient, int n) {
+  float sum = 0;
+  for (int i = thread_index(); i < n; i += gridDim.x * blockDim.x) sum += gradient[i] * gradient[i];
+  add_block(total, sum);
 }

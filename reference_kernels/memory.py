@@ -47,19 +47,33 @@ def mix_state() -> Iterator[Work]:
     yield Work(forms, expected, 1e-5, flops=2 * words * rounds * len(x))
 
 
+def _summing(kernel: nvrtc.Kernel, blocks: int, *inputs: nvrtc.Argument) -> Form:
+    """The form in which blocks of 256 threads add to one total."""
+    total = blank(1)
+
+    def form() -> torch.Tensor:
+        nvrtc.clear(total)
+        kernel.launch(blocks, 256, total, *inputs)
+        return total
+
+    return form
+
+
 def total_loss() -> Iterator[Work]:
     losses = normal(1 << 20).abs()
-
-    def summing(kernel: nvrtc.Kernel) -> Form:
-        total = blank(1)
-
-        def form() -> torch.Tensor:
-            nvrtc.clear(total)
-            kernel.launch(len(losses) // 256, 256, total, losses)
-            return total
-
-        return form
-
-    slow, fixed = map(summing, nvrtc.load("memory.cu", "total_by_threads", "total_by_blocks"))
+    slow, fixed = nvrtc.load("memory.cu", "total_by_threads", "total_by_blocks")
+    blocks = len(losses) // 256
+    forms = {"slow": _summing(slow, blocks, losses), "fixed": _summing(fixed, blocks, losses)}
     # A million additions to one float each round to its last place.
-    yield Work({"slow": slow, "fixed": fixed}, lambda: losses.double().sum(0, keepdim=True), 1e-3)
+    yield Work(forms, lambda: losses.double().sum(0, keepdim=True), 1e-3)
+
+
+def gradient_norm() -> Iterator[Work]:
+    count = _SIDE * _SIDE
+    gradient = normal(count)
+    slow, fixed = nvrtc.load("memory.cu", "norm_by_small_blocks", "norm_by_resident_blocks")
+    forms = {
+        "slow": _summing(slow, count // 256, gradient, count),
+        "fixed": _summing(fixed, fixed.blocks_per_sm(256) * sm_count(), gradient, count),
+    }
+    yield Work(forms, lambda: gradient.double().square().sum(0, keepdim=True), 1e-3, bytes=gradient.nbytes)
