@@ -1,11 +1,13 @@
 """Transformers' eager attention on an H200: scores of many gigabytes, and models whose attention SDPA cannot do."""
 
 import pytest
-from conftest import finding, report_of
+from conftest import finding, fixture, report_of
 
+import profadvisor
 from profadvisor.execution.patterns import grammar
 
 LLAMA, GPT_OSS, GEMMA, MPT = (f"h200/{name}.json" for name in ("llama-16k", "gpt-oss-8k", "gemma2-8k", "mpt-1k"))
+FALCON, FALCON_SDPA = "h200/falcon-eager.json", "h200/falcon-sdpa.json"
 
 
 def steps_for(name):
@@ -48,3 +50,34 @@ def test_the_clone_before_a_masked_fill_goes_with_the_scores():
     report = report_of(MPT)
     parts = {part.role: part for part in report.phases[report.base.phase].breakdown}
     assert report.base.now_us - report.plan[0].step_us > parts["scores"].time_us
+
+
+@pytest.mark.parametrize("name", [FALCON, FALCON_SDPA])
+def test_one_head_of_keys_is_expanded_first_since_sdpa_alone_is_slower(name):
+    first = report_of(name).plan[0]
+    assert "expand the keys and values" in first.action
+    assert first.step_us == pytest.approx(14840, rel=0.15)  # as measured with that change
+    assert "alone is not enough" in steps_for(name) and "Load the model with" not in steps_for(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [(FALCON, "is"), (LLAMA, "is-not"), ("eager-attention.before.sqlite", "unknown")]
+)
+def test_whether_heads_are_broadcast_is_unknown_without_shapes(save, name, expected):
+    for rule, value in (("is", "true"), ("is-not", "false")):
+        text = (
+            f'id = "{rule}"\ntitle = "t"\nwhy = "w"\nsteps.any = ["s"]\n'
+            f'[[trigger]]\nscope = "run"\nwhen = [{{ signal = "broadcasts_heads", is = {value} }}]'
+        )
+        folder = save(text, f"{rule}.toml").parent
+    report = profadvisor.analyze(fixture(name), rules=folder)
+    fired = {each.rule for each in report.findings} & {"is", "is-not"}
+    assert fired == {expected} - {"unknown"}
+
+
+@pytest.mark.parametrize("name", [FALCON, FALCON_SDPA])
+def test_an_index_that_picks_heads_before_the_rotation_is_no_cache_update(name):
+    report = report_of(name)
+    parts = {part.name: part for part in report.phases[report.base.phase].breakdown}
+    assert parts["rotary embedding"].launches >= 30  # ten in each of three layers
+    assert "KV cache update and mask" not in parts

@@ -26,6 +26,8 @@ _MLP = re.compile(r"[GXM][^N]*")
 _MAJOR = re.compile(r"[GXM]")
 # Where attention and the MLP take the same input, as in GPT-NeoX, torch.compile may launch the output projection last.
 _MLP_FIRST = re.compile(r"[^GXMN]*(?P<mlp>GG?aG)(?P<output>[^GXMN]*G)(?=[^GXM]*N)")
+# Keys are stored after their rotation (EKE: negate, concatenate, multiply). An index before it picks heads or angles.
+_CACHE_WRITE = re.compile(r"KK|I(?![^G]*EKE)")
 _LAST_NORM = re.compile(r"(?<!N)N++[EC]*+$")  # with any elementwise work that follows it
 
 
@@ -223,7 +225,7 @@ def _read_projections(found: _Pass, low: int, high: int, gemms: list[int]) -> No
     text = found.text
     # Norms get their role later. What else comes first, such as a diffusion model's modulation, is no projection.
     found.role[low : found.with_casts(gemms[0], low)] = Role.ELEMENTWISE
-    cache = re.compile("KK|I").search(text, gemms[0], high)
+    cache = _CACHE_WRITE.search(text, gemms[0], high)
     cached = cache.start() if cache else high
     projected = max(gemm for gemm in gemms if gemm < cached) + 1
     rotates = re.search("[KF]|E.*E", text[projected:cached])

@@ -34,6 +34,12 @@ def applies_tanh(r: RunScope) -> Flag:
     return certain(r.table.applies_tanh)
 
 
+@RUN.flag("its products broadcast one head of keys over all heads of queries")
+def broadcasts_heads(r: RunScope) -> Flag:
+    """Known only for attention whose shapes are recorded."""
+    return Flag(r.table.broadcasts_heads, r.table.has_head_counts & ~r.table.broadcasts_heads)
+
+
 @RUN.flag("the copies after the concatenation repeat the KV heads")
 def repeats_heads(r: RunScope) -> Flag:
     """Inferred from their place, between a cache's concatenation and decode attention."""

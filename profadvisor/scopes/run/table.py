@@ -19,7 +19,7 @@ from profadvisor.scopes.kernel.floor import floor_us, highest_floor_us
 from profadvisor.scopes.kernel.launch import grid_fill
 from profadvisor.scopes.kernel.loads import dram_load, tensor_load_bound
 from profadvisor.scopes.kernel.matrix import uses_tensor_cores
-from profadvisor.scopes.run import fusion
+from profadvisor.scopes.run import broadcast, fusion
 from profadvisor.scopes.values import first, known, where
 from profadvisor.support.arrays import Array, first_rows
 from profadvisor.support.table import Floats, Ints, Mask, Table, Texts
@@ -51,6 +51,8 @@ class RunTable(Table):
     masked: Mask  # it applies a mask
     concatenates: Mask
     applies_tanh: Mask
+    broadcasts_heads: Mask  # its products give one head of keys to all heads of queries
+    has_head_counts: Mask  # the shapes that would show it are recorded
     carried_ns: Floats  # the gaps before its launches, and the memsets that prepare them
     tensor_busy_ns: Floats
     gemm_dram_busy_ns: Floats
@@ -111,6 +113,9 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     in_cat = np.append(is_named(execution.profile.operators, "aten::cat$"), False)
     following = launches.kernel[np.minimum(rows[closes] + 1, len(launches) - 1)]
     copies_for_decode = (k.table.in_decode & (k.table.family == "attention"))[following] & ~concatenating[closes]
+    attending = gemms[np.array([each == "attention" for each in runs.patterns], dtype=bool)[run[gemms]]]
+    broadcasting = np.full(len(rows), np.nan)
+    broadcasting[attending] = broadcast.of_launches(execution, rows[attending])
     first_occurrences = [rows[opens[at] : closes[at] + 1] for at in first_rows(run[opens])]
     return RunTable(
         pattern=np.array(runs.patterns, dtype=object),
@@ -132,6 +137,8 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
         masked=in_any((k.table.operation == "mask")[kernel]),
         concatenates=in_any(concatenating | in_cat[launches.place.operator[rows]]),
         applies_tanh=in_any(hinted("tanh")),
+        broadcasts_heads=in_any(broadcasting == 1),
+        has_head_counts=in_any(known(broadcasting)),
         carried_ns=total(_carried_ns(execution)[rows]),
         tensor_busy_ns=over_gemms(own_time[gemms] * first(tensor_load_bound(k), where(helper, 0))[gemm_kernel] / 100),
         gemm_dram_busy_ns=over_gemms(at_peak[gemms]),
