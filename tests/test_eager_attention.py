@@ -81,3 +81,9 @@ def test_an_index_that_picks_heads_before_the_rotation_is_no_cache_update(name):
     parts = {part.name: part for part in report.phases[report.base.phase].breakdown}
     assert parts["rotary embedding"].launches >= 30  # ten in each of three layers
     assert "KV cache update and mask" not in parts
+
+
+def test_a_gain_from_chains_in_several_parts_names_them_all():
+    found = finding(report_of("models/llama8b-prefill.eager.sqlite"), "unfused-elementwise")
+    said = " ".join([found.note, *(each.text for each in found.evidence)])
+    assert [said.count(part) for part in ("RMSNorm", "rotary embedding", "SwiGLU")] == [1, 1, 1]

@@ -57,6 +57,8 @@ def _note(hit: Hit) -> str | None:
     notes = [] if hit.scope.measured else [_STATIC]
     if hit.trigger.note:
         notes.append(hit.trigger.note)
+    if others := hit.scope.other_parts(hit.row, hit.rows):
+        notes.append(f"The evidence is from one place, and the gain also counts those in: {'; '.join(others)}.")
     on_gpu = sum(each.saving.gpu_ns.expected for each in hit.members if each.gain.known)
     if hit.scope.name == "run" and hit.saves_ns and hit.saves_ns > 2 * on_gpu:
         notes.append(_FROM_THE_HOST)

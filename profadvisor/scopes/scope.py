@@ -103,6 +103,10 @@ class Scope(ABC):
     def subject(self, rows: list[int]) -> str:
         """Where these rows are, in a few words."""
 
+    def other_parts(self, row: int, rows: list[int]) -> list[str]:
+        """The parts of a model in which `rows` lie, besides that of `row`, if `subject` does not tell of them."""
+        return []
+
     @abstractmethod
     def needs(self, unknown: dict[str, Mask]) -> list[Need]:
         """What to collect for a rule that is undecided in these rows for want of these signals."""

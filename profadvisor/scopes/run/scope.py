@@ -96,6 +96,10 @@ class RunScope(Scope):
         phases = self.execution.launches.phase[self.runs.launches_in(rows)]
         return pace.in_phases(self.execution, pd.unique(phases).tolist())
 
+    def other_parts(self, row: int, rows: list[int]) -> list[str]:
+        parts = self.table.part[sorted(rows, key=self.weight, reverse=True)]
+        return [part for part in dict.fromkeys(parts) if part not in ("", self.table.part[row])]
+
     def needs(self, unknown: dict[str, Mask]) -> list[Need]:
         if self.execution.profile.in_order:
             return []
