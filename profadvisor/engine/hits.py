@@ -79,7 +79,7 @@ def fire(rules: Mapping[str, Rule], scopes: Scopes) -> list[Hit]:
             scope = scopes.get(trigger.scope)
             if not scope or not scope.size:
                 continue
-            if rows := np.flatnonzero(trigger.test(scope).true & scope.counted()).tolist():
+            if rows := (trigger.test(scope).true & scope.counted).nonzero()[0].tolist():
                 forecast = scope.predict(trigger.forecast)
                 hits += [Hit(rule, trigger, scope, row, forecast) for row in rows]
     return hits

@@ -53,10 +53,11 @@ class Condition(tomlfile.Strict):
         return {"above": self.above, "below": self.below, "is": self.equals}[self.comparison]
 
     def test(self, scope: Scope) -> Flag:
-        question = self.signal, self.above, self.below, repr(self.equals), self.or_unknown
-        if question not in scope.tested:
-            scope.tested[question] = self._answer(scope)
-        return scope.tested[question]
+        equals = tuple(self.equals) if isinstance(self.equals, list) else self.equals
+        question = self.signal, self.above, self.below, equals, self.or_unknown
+        if (answer := scope.tested.get(question)) is None:
+            answer = scope.tested[question] = self._answer(scope)
+        return answer
 
     def _answer(self, scope: Scope) -> Flag:
         values = scope.values(self.signal)

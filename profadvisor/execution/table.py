@@ -217,7 +217,7 @@ class Execution:
             profiler=nothing,
         )
 
-    @property
+    @cached_property
     def main_phase(self) -> int:
         """The row of the steady phase that takes longest, which a report is mainly about."""
         return int(np.argmax(self.phases.untraced.wall_ns * self.phases.steady + self.phases.steady))

@@ -60,11 +60,14 @@ class Numbers:
     def __init__(self, source: Source, cells: Iterable[str]) -> None:
         self._source = source
         self._mark = {"point": ".", "comma": ",", None: None}[source.decimal] or _elect(cells)
+        self._is_usual = re.compile(_USUAL[self._mark], re.ASCII).fullmatch
 
     def parse(self, cell: str, unit: str = "") -> float:
         """The value as written, without scaling; NaN for `n/a`, `no data` and the like."""
         if cell.isascii() and cell.isdigit():
             return float(cell) if len(cell) <= 20 else math.nan
+        if self._mark == "." and self._is_usual(cell):
+            return float(cell.replace(",", ""))
         text = _bare(cell).replace("\u2212", "-")
         marks = _marks(text)
         if len(marks) == 2 and (doubt := _AMBIGUOUS.fullmatch(text)):

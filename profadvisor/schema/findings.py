@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from profadvisor.schema.parts import Figure, Part, Value
 
@@ -96,6 +96,8 @@ class Finding(Part):
 
 
 class Need(Part):
+    model_config = ConfigDict(frozen=True)  # reports share them
+
     kind: NeedKind
     text: str = Field(description="For a counter, its name in `ncu --metrics`.")
 

@@ -55,7 +55,9 @@ class Signal(Generic[S, V]):
             return values
         if self.unit == "text":
             return values.astype(object)  # older pydantic refuses numpy's strings
-        return np.where(np.isinf(values), np.nan, values).astype(float)
+        numbers = np.array(values, dtype=float)
+        numbers[np.isinf(numbers)] = np.nan
+        return numbers
 
     @property
     def description(self) -> str:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -80,6 +81,7 @@ class Scope(ABC):
 
     # ---- What the engine asks of a row that a rule has fired on ----
 
+    @cached_property
     def counted(self) -> Mask:
         """The rows that rules may fire on."""
         return np.ones(self.size, dtype=bool)

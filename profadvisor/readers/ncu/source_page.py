@@ -12,6 +12,7 @@ from profadvisor.readers.source_lines import Lines, is_foreign, opcode_costs
 FORMAT = "ncu source page"
 
 _HEADER = re.compile(r'\n"?(line no|address|#)"?[,;\t]"?source"?([,;\t]|$)', re.I | re.M)  # ^ is far slower to find
+_NOTHING = ("0", "-", "")  # most of a page's cells
 _COLUMNS = {
     "samples": ("# samples",),
     "excess_sectors": ("l2 theoretical sectors global excessive",),
@@ -64,7 +65,9 @@ def read(source: Source) -> Profile | None:
 
 def _costs(row: list[str], places: dict[str, int], numbers: Numbers) -> dict[str, float]:
     def value(heading: str) -> float:
-        number = numbers.parse(delimited.cell(row, places.get(heading)), "count")
+        if (text := delimited.cell(row, places.get(heading))) in _NOTHING:
+            return 0
+        number = numbers.parse(text, "count")
         return 0 if math.isnan(number) else number
 
     executed = value("instructions executed")

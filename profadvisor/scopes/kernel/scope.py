@@ -37,8 +37,9 @@ _MATTERS = 0.05  # of the kernel time: a rule that is undecided for less is not 
 
 
 @cache
-def _request(counter: str, cc: str | None) -> str | None:
-    return METRICS[counter].request(cc)
+def _need_of(counter: str, cc: str | None) -> Need | None:
+    request = METRICS[counter].request(cc)
+    return Need(kind="counter", text=request) if request else None
 
 
 class KernelScope(Scope):
@@ -96,8 +97,9 @@ class KernelScope(Scope):
             return found
         return found.at_most(self.values("floor_distance"))
 
+    @cached_property
     def counted(self) -> Mask:
-        return self.table.weights.steady_ns > 0 if self.execution.is_timeline else super().counted()
+        return self.table.weights.steady_ns > 0 if self.execution.is_timeline else super().counted
 
     def saving(self, row: int, found: Gain) -> Saving:
         weights, gain = self.table.weights, found.at(row)
@@ -136,8 +138,8 @@ class KernelScope(Scope):
         if self.shares[rows].sum() < _MATTERS:
             return []
         counters = dict.fromkeys(counter for signal in unknown for counter in self.counters_of(signal))
-        requests = (_request(name, self.gpu.cc) for name in self._unknown_in(rows, list(counters)))
-        if asked := [Need(kind="counter", text=request) for request in requests if request]:
+        needs = (_need_of(name, self.gpu.cc) for name in self._unknown_in(rows, list(counters)))
+        if asked := [need for need in needs if need]:
             return asked
         if "expert_padding" in unknown:
             shape = Need(kind="option", text="tokens for each expert (--moe counts=...,tile=...)")

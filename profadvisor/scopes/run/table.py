@@ -107,7 +107,7 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     in_fp32 = (uses_tensor_cores(k).false & ~k.table.has_trait("skinny") & ~k.table.in_decode)[gemm_kernel]
     widening = np.array([widens_attention(work.sites, phase) for phase in range(len(execution.phases))], dtype=bool)
     # Where operations are not counted, the floor may be far too low to promise anything by.
-    floors_us = np.where(known(k.counter("ffma")), floor_us(k), highest_floor_us(k))
+    floors_us = np.where(known(k.counter("ffma")), floor_us(k), highest_floor_us(k)) if len(gemms) else np.zeros(0)
     concatenating = (k.table.operation == "concatenate")[kernel]
     # PyTorch concatenates a very large tensor by plain copies, which only their operator tells apart.
     in_cat = np.append(is_named(execution.profile.operators, "aten::cat$"), False)
