@@ -1,21 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test bytecode lint docs
+.PHONY: demo quick test lint docs
+
+# Tests start many Pythons. With this set, each of them would compile the package and the tests again.
+unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/.product
 	$(BIN)/profadvisor analyze fixtures/counters/scale-matrix.before.raw.csv.gz
 
 # The tests of the reference kernels are left out before they import torch, which takes seconds.
-quick: bytecode
+quick: .venv/.tools
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m quick --ignore-glob 'tests/test_reference_*'
 
-test: bytecode
+test: .venv/.tools
 	$(BIN)/pytest -q -n auto --maxprocesses 8
-
-# Tests start many Pythons. Where PYTHONDONTWRITEBYTECODE is set, each of them would compile the package again.
-bytecode: .venv/.tools
-	$(BIN)/python -m compileall -q profadvisor
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -36,6 +36,13 @@ def resize(tab, width):
     tab.set_viewport_size({"width": width, "height": 800})
 
 
+def on_a_phone(show, result):
+    """The result's page on a dark phone, which it has to fit."""
+    page = show(result, width=375, color_scheme="dark")
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    return page
+
+
 def without_plots(text):
     """The page without Bokeh and the scripts that call it."""
     body, *scripts = text.split("<script>")

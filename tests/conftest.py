@@ -31,6 +31,7 @@ OVER_ALL_FIXTURES = (
     "test_gate_in_ci",
     "test_h200",
     "test_measured",
+    "test_output",
     "test_proofs",
     "test_real_kernels",
     "test_real_models",
@@ -60,8 +61,9 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-def pytest_sessionfinish():
-    """Nor need it search the shared reports on the way out."""
+def pytest_runtest_logfinish():
+    """Nor need it search the shared reports. What a test leaves is searched once, while it is young."""
+    gc.collect()
     gc.freeze()
 
 
@@ -106,7 +108,8 @@ def _analysed(paths, versions, options):
 
 def _shared_report(paths, options):
     versions = tuple(None if path.is_relative_to(FIXTURES) else path.read_bytes() for path in paths)
-    return _analysed(tuple(paths), versions, tuple(sorted(options.items())))
+    given = sorted((name, value) for name, value in options.items() if value is not None)
+    return _analysed(tuple(paths), versions, tuple(given))
 
 
 def report_of(*names, **options):

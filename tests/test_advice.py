@@ -30,6 +30,10 @@ def fits(step, facts):
     return all((fact[1:] not in facts) if fact[0] == "!" else (fact in facts) for fact in step.program)
 
 
+def may_fit(step, facts, free):
+    return all(fact.lstrip("!") in free or (fact.lstrip("!") in facts) != (fact[0] == "!") for fact in step.program)
+
+
 def each_case(steps):
     """For each kind of program and each way in which the steps' other conditions can fall, the steps that apply."""
     facts = {fact.lstrip("!") for step in steps for fact in step.program} - KINDS_OF_PROGRAM
@@ -38,7 +42,7 @@ def each_case(steps):
     free = sorted(facts | features | signals)
     stacks = ("cuda", "triton", "library") if any(step.stack for step in steps) else ("library",)
     for (program, always), stack, size in itertools.product(PROGRAMS.items(), stacks, range(len(free) + 1)):
-        of_stack = [step for step in steps if not step.stack or stack in step.stack]
+        of_stack = [step for step in steps if (not step.stack or stack in step.stack) and may_fit(step, always, free)]
         for true in map(set, itertools.combinations(free, size)):
             if program in ("plain-cuda", "llama.cpp") and true & ONLY_IN_PYTHON:
                 continue
@@ -52,7 +56,8 @@ def holds(step, true):
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
 def test_every_program_gets_steps_and_only_its_own(rule):
-    for program, true, texts in each_case(rule.steps_for("library")):
+    outcomes = {(program, tuple(texts)): true for program, true, texts in each_case(rule.steps_for("library"))}
+    for (program, texts), true in outcomes.items():
         assert texts, (program, true)
         said = " ".join(texts)
         if program in ("plain-cuda", "llama.cpp"):

@@ -81,12 +81,12 @@ def test_odd_options_give_a_result_or_a_refusal(step):
         assert_result_or_refusal(fixture(f"models/{step}.sqlite"), step, **chosen)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", [name for name in BESIDE if name not in COSTLY])
-def test_a_file_beside_the_profile_may_come_from_windows(save, name, encoding):
+def test_a_file_beside_the_profile_may_come_from_windows(save, name):
     use, text = BESIDE[name][1], seed(name).decode()
     expected = use(save(text, "r\u00e9glage"))
-    assert use(save(text.replace("\n", "\r\n").encode(encoding), "r\u00e9glage")) == expected
+    for encoding in ("utf-8-sig", "utf-16"):
+        assert use(save(text.replace("\n", "\r\n").encode(encoding), "r\u00e9glage")) == expected, encoding
 
 
 @pytest.mark.parametrize("name", [name for name in BESIDE if name not in ("source page", *COSTLY)])

@@ -1,11 +1,10 @@
-import functools
 import itertools
 import math
 import sqlite3
 from contextlib import closing
 
 import pytest
-from browser import MARKUP, resize
+from browser import MARKUP, on_a_phone, resize
 from conftest import fixture, metrics_csv, one_name_at_two_shapes, report_of, span, trace_json, unpacked
 from playwright.sync_api import expect
 
@@ -17,16 +16,6 @@ from profadvisor.schema.findings import SourceLine
 
 EAGER, FOUR_FLAWS = "eager-attention.before.raw.csv", "four-flaw-gemm.before.raw.csv"
 MIXTRAL, DURATIONS = "mixtral-generate.before.sqlite", "repeats/same-1.csv"
-RESULTS = {
-    "counters": lambda: report_of(EAGER),
-    "one kernel": lambda: report_of(FOUR_FLAWS),
-    "timeline": lambda: report_of(MIXTRAL),
-    "durations": lambda: report_of(DURATIONS),
-    "gate": functools.cache(
-        lambda: profadvisor.gate(fixture("repeats/same-1.sqlite"), fixture("repeats/slower-1.sqlite"))
-    ),
-    "reference": reference_run.shipped,
-}
 # Where the first mark with a tooltip is on the screen.
 FIRST_MARK = """id => {
   const view = plots.drawn[id], place = pageData.plots[id].layers.findIndex(layer => layer.tips.length);
@@ -54,26 +43,21 @@ def point_at(page, plot):
     return x, y
 
 
-@pytest.mark.parametrize("name", RESULTS)
-def test_a_page_opens_offline_and_fits_a_phone(show, name):
-    page = show(RESULTS[name](), width=375, color_scheme="dark")
-    assert page.evaluate("document.documentElement.scrollWidth") == 375
+@pytest.mark.parametrize("make", [lambda: report_of(DURATIONS), reference_run.shipped], ids=["durations", "reference"])
+def test_a_page_without_a_plan_fits_a_phone(show, make):
+    on_a_phone(show, make())
 
 
-def test_a_comparison_keeps_its_before_and_after_on_a_phone(show):
-    result = RESULTS["gate"]()
-    page = show(result, width=375)
+def test_a_failed_gate_shows_its_before_and_after_and_what_to_type(show):
+    result = profadvisor.gate(fixture("repeats/same-1.sqlite"), fixture("repeats/slower-1.sqlite"))
+    page = on_a_phone(show, result)
     row = page.locator("#changes tbody tr").first
     for value in (result.headline.before, result.headline.after):
         expect(page.locator(".figures")).to_contain_text(f"{value:.0f} us")
         cell = row.get_by_text(f"{value:.0f} us").bounding_box()
         assert cell["x"] + cell["width"] <= 375
-
-
-@pytest.mark.parametrize("width", [375, 1280])
-def test_a_failed_gates_first_screen_says_what_to_type(show, width):
-    page = show(RESULTS["gate"](), width=width)
-    for part in (".figures", "#next code"):
+    for width, part in itertools.product((375, 1280), (".figures", "#next code")):
+        resize(page, width)
         expect(page.locator(part).first).to_be_in_viewport(ratio=1)
 
 
@@ -207,7 +191,7 @@ def assert_no_label_covers_a_mark(page):
 
 @pytest.mark.parametrize("name", [EAGER, "layer-stack.before.raw.csv", "moe-experts.before.raw.csv"])
 def test_no_label_covers_a_mark_of_the_roofline_as_the_window_widens(show, name):
-    page = show(report_of(name), width=375)
+    page = on_a_phone(show, report_of(name))
     assert_no_label_covers_a_mark(page)
     resize(page, 1280)
     page.wait_for_function(

@@ -1,7 +1,7 @@
 """The page's views of one step, in Chromium: the first screen, the tree and the strip."""
 
 import pytest
-from browser import MARKUP, resize
+from browser import MARKUP, on_a_phone, resize
 from conftest import FIXTURES, report_of, trace_json
 from playwright.sync_api import expect
 
@@ -53,7 +53,7 @@ def point_at(page, time, lane):
 @pytest.mark.parametrize("name", [LLAMA, GPT2, "mixtral-generate.before.sqlite", "four-flaw-gemm.before.raw.csv"])
 def test_the_first_screen_says_what_to_do_and_what_time_to_expect(show, name):
     report = report_of(name)
-    page = show(report, width=375)
+    page = on_a_phone(show, report)
     expect(page.locator("h1")).to_have_text(report.summary.verdict)
     expect(page.locator(".now .when")).to_have_text(wording.duration(report.base.now_us))
     fix = page.locator(".waterfall .fix").first
@@ -157,15 +157,15 @@ def test_the_strip_zooms_by_its_buttons(show, made_up):
     assert page.evaluate(SHOWN) == pytest.approx([0, 10])
 
 
-@pytest.mark.parametrize("held_ms", [0, 700])
-def test_a_drag_zooms_however_long_the_press_was_held(show, made_up, held_ms):
+def test_a_drag_zooms_however_long_the_press_was_held(show, made_up):
     page = show(made_up)
-    point_at(page, 2, "gemm")
-    page.mouse.down()
-    page.wait_for_timeout(held_ms)
-    point_at(page, 5, "gemm")
-    page.mouse.up()
-    assert page.evaluate(SHOWN) == pytest.approx([2, 5], abs=0.02)
+    for held_ms, start, end in ((0, 1, 8), (700, 2, 5)):
+        point_at(page, start, "gemm")
+        page.mouse.down()
+        page.wait_for_timeout(held_ms)
+        point_at(page, end, "gemm")
+        page.mouse.up()
+        assert page.evaluate(SHOWN) == pytest.approx([start, end], abs=0.02), held_ms
 
 
 def test_a_zoomed_strip_draws_nothing_for_kernels_outside_it(show, made_up):

@@ -1,5 +1,6 @@
 """The ways in which large inputs are read give what the plain ways give. Here small inputs are made to take them."""
 
+import functools
 import json
 import os
 import random
@@ -27,15 +28,16 @@ KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
 TIME = "gpu__time_duration.sum"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize("name", ["details", "summary", "console", "stats text", "PyTorch", "saved report"])
-def test_the_size_of_a_block_changes_nothing(analyze, monkeypatch, name, encoding):
+def test_the_size_of_a_block_changes_nothing(analyze, monkeypatch, name):
     text = seed(name).decode()
     expected = analyze(text).model_dump_json()
     monkeypatch.setattr(source, "_BLOCK", 997)
-    assert analyze(text.replace("\n", "\r\n").encode(encoding)).model_dump_json() == expected
+    for encoding in ("utf-8", "utf-16"):
+        assert analyze(text.replace("\n", "\r\n").encode(encoding)).model_dump_json() == expected, encoding
 
 
+@functools.cache
 def raw_variants():
     rows = rows_of(RAW)
     lines = unpacked(RAW).decode().splitlines(True)

@@ -30,12 +30,19 @@ def test_the_verdict_on_one_short_launch_gives_its_time_once():
     assert report_of("tiny-add.before.raw.csv").summary.verdict.count("3.07 us") == 1
 
 
+@pytest.fixture(scope="module")
+def published_schema():
+    schema = json.loads((ROOT / "docs/report.schema.json").read_text())
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema)
+
+
 @pytest.mark.parametrize(
     "name", ["scale-matrix.before.details.csv", "mixtral-generate.before.sqlite", "decode-loop.before.json"]
 )
-def test_json_follows_the_published_schema_and_is_the_python_result(cli, name):
+def test_json_follows_the_published_schema_and_is_the_python_result(cli, published_schema, name):
     text = cli("analyze", fixture(name), "--format", "json").stdout
-    jsonschema.validate(json.loads(text), json.loads((ROOT / "docs/report.schema.json").read_text()))
+    published_schema.validate(json.loads(text))
     assert Report.model_validate_json(text) == report_of(name).model_copy(update={"strips": []})
 
 

@@ -17,11 +17,14 @@ RECORDED = {case.name: case for case in reference_run.shipped().cases}
 
 @pytest.fixture(scope="module")
 def diagnosed():
+    """With the reports that the tests share. test_plumbing shows that `analyze_as_shipped` gives the same ones."""
     cases = {}
-    for entry in PAIRS:
-        case = cases[entry.name] = reference_run.Case(name=entry.name, rule=entry.rule, status="ok")
-        name = "timeline.sqlite" if entry.tool == "nsys" else f"{entry.name}.csv"
-        reference.diagnose(case, entry, fixture(f"reference/{name}"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(api, "analyze_as_shipped", report_of)
+        for entry in PAIRS:
+            case = cases[entry.name] = reference_run.Case(name=entry.name, rule=entry.rule, status="ok")
+            name = "timeline.sqlite" if entry.tool == "nsys" else f"{entry.name}.csv"
+            reference.diagnose(case, entry, f"reference/{name}")
     return cases
 
 
@@ -70,7 +73,7 @@ def test_a_calibration_from_the_same_chip_with_other_memory_is_not_used(save):
 
 
 def test_attention_whose_stated_shape_has_one_query_is_decode_among_copies_too():
-    report = api.analyze_as_shipped(fixture("reference/timeline.sqlite"), range="slow kv-cache-copy")
+    report = report_of("reference/timeline.sqlite", range="slow kv-cache-copy")
     assert {kernel.regime for kernel in report.kernels if "flash" in kernel.name} == {"memory"}
     assert flaws(report) == ["kv-cache-copy"]
     assert "stop repeating its heads" in report.plan[0].action
@@ -81,7 +84,7 @@ def test_attention_that_is_built_anew_for_each_token():
 
 
 def test_kernels_that_leave_no_gaps_are_not_told_to_close_them():
-    report = api.analyze_as_shipped(fixture("reference/timeline.sqlite"), range="slow megakernel")
+    report = report_of("reference/timeline.sqlite", range="slow megakernel")
     assert "one persistent kernel" in report.plan[0].action
     assert finding(report, "kernel-boundaries").proof.case == "megakernel"
 
@@ -92,7 +95,7 @@ def test_the_megakernel_is_no_proof_for_closing_gaps():
 
 
 def test_a_range_is_not_called_quantised_for_a_gemm_outside_it():
-    report = api.analyze_as_shipped(fixture("reference/timeline.sqlite"), range="slow megakernel")
+    report = report_of("reference/timeline.sqlite", range="slow megakernel")
     assert finding(report, "weight-bound").steps[0].startswith("Store the weights in FP8")
 
 
@@ -112,7 +115,7 @@ def test_a_softmax_whose_row_fits_an_sm_is_told_to_keep_it():
 
 
 def test_pytorchs_rms_norm_is_not_named_after_the_kernel_that_it_shares():
-    report = api.analyze_as_shipped(fixture("reference/timeline.sqlite"), range="slow latent-layers")
+    report = report_of("reference/timeline.sqlite", range="slow latent-layers")
     assert {part.name for part in report.phases[0].breakdown if "Norm" in part.name} == {"RMSNorm"}
 
 

@@ -11,6 +11,7 @@ from profadvisor import readers
 from profadvisor.hardware import gpus
 from profadvisor.readers import tools
 from profadvisor.readers.compiler import ptx
+from profadvisor.readers.profile import BLOCK
 from profadvisor.readers.source_lines import Lines
 
 
@@ -102,11 +103,11 @@ def test_beside_a_profile_the_compiler_adds_evidence(save):
 @pytest.mark.parametrize("path", sorted((FIXTURES / "counters").glob("*.raw.csv.gz")), ids=lambda path: path.name)
 def test_occupancy_agrees_with_ncu(path):
     profile = readers.read(str(path))
-    for launch, counters in zip(profile.launches.itertuples(), profile.counters.itertuples(), strict=True):
-        threads = launch.block_x * launch.block_y * launch.block_z
-        shared = counters.static_shared_bytes + counters.dynamic_shared_bytes
-        ours = gpus.occupancy("9.0", threads, counters.registers_per_thread, shared)
-        assert ours == pytest.approx(counters.theoretical_occupancy_pct, abs=0.01)
+    counters, threads = profile.counters, profile.launches[BLOCK].to_numpy(int).prod(axis=1)
+    shared = counters["static_shared_bytes"] + counters["dynamic_shared_bytes"]
+    launches = zip(threads.tolist(), counters["registers_per_thread"], shared, strict=True)
+    ours = [gpus.occupancy("9.0", *launch) for launch in launches]
+    assert ours == pytest.approx(counters["theoretical_occupancy_pct"].tolist(), abs=0.01)
 
 
 def mangled(text, seed):
