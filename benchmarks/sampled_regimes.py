@@ -22,10 +22,11 @@ BUSY, ISSUING = 25, 50  # % of DRAM or the tensor pipe, and of the issue slots
 def loads(profile: Profile) -> tuple[sites.Sites, samples.Sampled, np.ndarray]:
     """The sites, what the samples say of them, and their inferred limiters."""
     execution, _ = build(profile, Classifier())
-    table, site_of_launch, _ = sites.find(execution, gpus.identify([profile], None, []))
+    gpu = gpus.identify([profile], None, [])
+    table, site_of_launch, _ = sites.find(execution, gpu)
     if not (sampled := samples.of_sites(execution, site_of_launch, len(table))):
         sys.exit(f"{profile.source} has no sampled metrics.\n\n{__doc__}")
-    return table, sampled, regimes.by_kind(execution, table, np.zeros(len(table), dtype=bool))
+    return table, sampled, regimes.by_kind(execution, table, np.zeros(len(table), dtype=bool), gpu)
 
 
 def agreement(profile: Profile) -> tuple[float, float, Counter[str]]:

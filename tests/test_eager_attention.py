@@ -8,6 +8,7 @@ from profadvisor.execution.patterns import grammar
 
 LLAMA, GPT_OSS, GEMMA, MPT = (f"h200/{name}.json" for name in ("llama-16k", "gpt-oss-8k", "gemma2-8k", "mpt-1k"))
 FALCON, FALCON_SDPA = "h200/falcon-eager.json", "h200/falcon-sdpa.json"
+T5, T5_SDPA = "h200/t5-eager.json", "h200/t5-sdpa.json"
 
 
 def steps_for(name):
@@ -58,6 +59,19 @@ def test_one_head_of_keys_is_expanded_first_since_sdpa_alone_is_slower(name):
     assert "expand the keys and values" in first.action
     assert first.step_us == pytest.approx(14840, rel=0.15)  # as measured with that change
     assert "alone is not enough" in steps_for(name) and "Load the model with" not in steps_for(name)
+
+
+@pytest.mark.parametrize("name", [T5, T5_SDPA])
+def test_a_permuted_bias_is_made_contiguous_first_since_sdpa_alone_is_slower(name):
+    first = report_of(name).plan[0]
+    assert ".contiguous()" in first.action
+    assert first.step_us == pytest.approx(3610, rel=0.1)  # as measured with that change
+    assert "permuted view" in steps_for(name) and "Load the model with" not in steps_for(name)
+
+
+@pytest.mark.parametrize("name", [LLAMA, MPT, "h200/swin-eager.json"])
+def test_a_mask_or_a_bias_that_is_contiguous_is_left_alone(name):
+    assert "permuted view" not in steps_for(name)
 
 
 @pytest.mark.parametrize(

@@ -178,3 +178,20 @@ def test_a_loop_keeps_its_steps_if_a_loss_checks_the_result_afterwards(analyze):
     names = [GEMM, "alpha", "beta", "gamma"] * 12 + ["mse_kernel_cuda"]
     report = analyze(trace_json([(name, 50 * at, 45) for at, name in enumerate(names)]))
     assert steady(report)[0][1] >= 11
+
+
+@pytest.mark.parametrize("repeats", [2, 3])
+def test_a_few_steps_that_each_have_an_embedding_are_steps(analyze, repeats):
+    kernels = [(name, 300 * at, time) for at, (name, time) in enumerate(MODEL * repeats)]
+    assert steady(analyze(trace_json(kernels)))[0][1] == repeats
+
+
+@pytest.mark.parametrize(("region", "cause"), [("Torch-Compiled Region: 0/0", "launch"), ("collate", "host")])
+def test_the_traced_python_of_a_compiled_model_is_dispatch_and_no_work_of_the_host(analyze, region, cause):
+    kernels, spans = [], []
+    for start in range(0, 8000, 2000):
+        spans += [span("user_annotation", "ProfilerStep#1", start, 1999), span("cpu_op", region, start + 1, 1500)]
+        spans += [span("python_function", "<built-in function empty>", start + 5 * at, 2) for at in range(280)]
+        kernels += [(GEMM, start + 1420 + 58 * at, 58, {"issued": start + 1410 + 5 * at}) for at in range(10)]
+    phase = next(each for each in analyze(trace_json(kernels, spans)).phases if each.steady)
+    assert max(phase.idle_us, key=phase.idle_us.get) == cause

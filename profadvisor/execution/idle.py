@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from profadvisor.execution.events import bounds
 from profadvisor.execution.intervals import covered
 from profadvisor.readers.profile import Profile
-from profadvisor.readers.records import call_keys, is_kind, is_named
+from profadvisor.readers.records import call_keys, is_kind, is_named, named
 from profadvisor.support.arrays import Array, extended, narrow
 from profadvisor.support.table import Floats
 from profadvisor.support.threads import meanwhile
@@ -23,6 +23,8 @@ _ALLOCATION = (
 )
 _FREEING = r"cu(?:da|Mem)Free(?!\w*Async)"
 _LOADING = r"cu(?:da)?(?:ModuleLoad|LibraryLoad|Link|GraphInstantiate)|cuInit|cuDevicePrimaryCtxRetain|cuCtxCreate"
+_COMPILED = "Torch-Compiled Region|CompiledFunction"
+_TRACED_CALL_NS = 10_000  # at most; a recorded call takes 4 to 5 us in the long functions that torch.compile writes
 _LAUNCH_LATENCY_NS = 5_000  # from the return of a launch call to the start of its kernel
 _READBACK_NS = 15_000  # what reading a value costs the host, besides the wait
 _DEVICE_GAP_NS = 2_500  # between two kernels that were both queued
@@ -68,7 +70,7 @@ def split(events: pd.DataFrame, profile: Profile) -> pd.DataFrame:
     long = rest > np.clip(8 * usual, *_DISPATCH_NS) * _TRACER_DRAG[profile.tool]
     # Compiling is the host's own work, and shows only by the module that is loaded at its end.
     charge("loading", rest * (long & (parts["loading"] > 0)))
-    charge("host", rest * long)
+    charge("host", rest * (long & ~_is_traced_dispatch(profile, ends - gap, ends)))
 
     syncs, blocked = waits()
     charge("sync", _after_syncs(rest, syncs, blocked))
@@ -82,6 +84,15 @@ def split(events: pd.DataFrame, profile: Profile) -> pd.DataFrame:
         freeing_ns=_since_last(events, allocations[is_named(allocations, _FREEING)])[1],
         from_graph=from_graph,
     )
+
+
+def _is_traced_dispatch(profile: Profile, starts: Floats, ends: Floats) -> NDArray[np.bool_]:
+    """Gaps in which the host runs the Python that torch.compile wrote, which recording its stacks slows most of all."""
+    calls = profile.python_calls
+    if not len(calls) or not len(regions := named(profile.operators, _COMPILED)):
+        return np.zeros(len(starts), dtype=bool)
+    recorded = np.searchsorted(calls, ends) - np.searchsorted(calls, starts)
+    return np.asarray((covered(*bounds(regions), starts, ends) > 0) & (recorded * _TRACED_CALL_NS > ends - starts))
 
 
 def _graph_nodes(events: pd.DataFrame) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:

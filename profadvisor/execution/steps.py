@@ -99,12 +99,24 @@ def find(device: Device) -> Cuts:
 
 def _by_repetition(device: Device) -> Cuts | None:
     """An exact period also shows where the first step begins. With routing, only some steps may repeat exactly."""
-    exact, updates = _by_launches(device, periods.exact), _at_kernels(device, _by_optimizer(device), "optimizer")
+    exact = _by_launches(device, periods.exact) or _by_order_of_issue(device)
+    updates = _at_kernels(device, _by_optimizer(device), "optimizer")
     if not exact or not updates:
         return exact or updates
     sizes = np.diff(updates.edges)
     alike = np.abs(sizes - sizes[-1]) <= _ROUTING_VARIES * sizes[-1]
     return updates if alike.sum() > len(exact) else exact
+
+
+def _by_order_of_issue(device: Device) -> Cuts | None:
+    """Kernels on several streams start in another order each time, but the host launches them in the same one."""
+    order = np.argsort(device.events["issued_ns"].to_numpy()[device.kernels], kind="stable")
+    # A cut holds in both orders if all that was launched before it also started before it.
+    holds = np.append(True, np.maximum.accumulate(order) == np.arange(len(order)))
+    if holds.all():
+        return None
+    cuts = periods.exact(device.codes[order])
+    return _by_launches(device, lambda _: cuts) if holds[cuts].all() else None
 
 
 def _by_anchor(device: Device) -> Cuts | None:
@@ -240,14 +252,13 @@ def _unless_layers(device: Device, cuts: Cuts | None) -> Cuts | None:
 def _lack_the_ends(device: Device, cuts: Cuts) -> bool:
     """Whether an embedding, a loss or an optimizer runs among the repeats, but most of them have none.
 
-    From the last repeat on only an optimizer counts, since a benchmark may end by checking its result with a loss.
+    From the last repeat on only an optimizer shows that, since a benchmark may end by checking its result with a loss.
     A loop that waits for the GPU in each round is taken for steps all the same, as when an agent acts between updates.
     """
     counts = (device.kernels < cuts.edges[-2]) | device.kernels_that(lambda kind: kind.family == "optimizer")
-    ends = device.kernels[device.kernels_that(_ends_a_model) & counts]
-    repeat = np.searchsorted(cuts.edges, ends, side="right") - 1
-    with_an_end = np.unique(repeat[repeat >= 0])
-    return 0 < len(with_an_end) < _MOST_REPEATS * len(cuts) and not _waits(device, cuts)
+    ends = device.kernels_that(_ends_a_model) & (device.kernels >= cuts.edges[0])
+    with_an_end = np.unique(np.searchsorted(cuts.edges, device.kernels[ends], side="right"))
+    return bool((ends & counts).any()) and len(with_an_end) < _MOST_REPEATS * len(cuts) and not _waits(device, cuts)
 
 
 def _typical(device: Device, cuts: Cuts) -> list[Kind]:

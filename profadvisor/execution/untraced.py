@@ -17,8 +17,12 @@ def host_share(profile: Profile) -> float:
     """The time that the host takes to launch a kernel without the tracer, over the time that it took with it."""
     records_operators = profile.tool == "torch" or (len(profile.operators) > 0 and not profile.operators_borrowed)
     share = priors.value("untraced_host_share_torch" if records_operators else "untraced_host_share_nsys")
+    return share / _slowdown_by_stacks(profile)
+
+
+def _slowdown_by_stacks(profile: Profile) -> float:
     calls_for_each_launch = len(profile.python_calls) / max(1, len(profile.launches))
-    return share / (1 + priors.value("python_call_slowdown") * calls_for_each_launch)
+    return 1 + priors.value("python_call_slowdown") * calls_for_each_launch
 
 
 def model(phases: Sums, steps: Steps, profile: Profile, launch_ns: float) -> Untraced:
@@ -29,7 +33,7 @@ def model(phases: Sums, steps: Steps, profile: Profile, launch_ns: float) -> Unt
     share = host_share(profile)
     idle, beside = phases.idle, np.maximum(0, phases.busy_ns - phases.blocked_ns)
     issuing = np.maximum(share * (idle.launch + beside), launch_ns * phases.launches)
-    launch = np.clip(issuing - beside, _LEAST_UNTRACED * idle.launch, idle.launch)
+    launch = np.clip(issuing - beside, _LEAST_UNTRACED / _slowdown_by_stacks(profile) * idle.launch, idle.launch)
     sync = share * idle.sync
     # A long gap in just one step is a hiccup, such as the profiler's own, and no part of the steady state.
     count, longest = np.bincount(steps.phase), np.zeros(len(phases))

@@ -7,6 +7,7 @@ from profadvisor.execution.roles import Role
 from profadvisor.execution.table import Execution
 from profadvisor.floors.samples import Sampled
 from profadvisor.floors.sites import Sites
+from profadvisor.hardware.gpus import Gpu
 from profadvisor.support.table import Floats, Mask, Texts
 
 REGIMES = {"dram": "memory", "arithmetic": "compute", "launch": "overhead", "communication": "overhead", "": "unknown"}
@@ -16,11 +17,12 @@ _MOSTLY_RAMP_NS = 5_000  # a launch this short spends most of its time starting 
 _TOO_LITTLE_WORK_NS = 15_000  # a product this short that neither ceiling explains has not filled the GPU
 _SHORT_CACHE_NS = 10_000  # decode attention this short is a chain of waits, with too few bytes to load DRAM
 _GEMMS_FOR_EACH_CALL = 20  # at most, in a decode layer; the kernels of its prompt run far less often
+_WHOLE_MEMORY_PASSES = 3  # a kernel that could read all of DRAM this often in its time is held up by something else
 _EXPLAINS = 0.3  # of a site's time: bytes or FLOPs that need this much at the best rate are what it is about
 _SAMPLED_BUSY, _SAMPLED_HEAVY, _SAMPLED_ISSUE = 25, 50, 50  # %
 
 
-def by_kind(execution: Execution, sites: Sites, stated_decode: Mask) -> Texts:
+def by_kind(execution: Execution, sites: Sites, stated_decode: Mask, gpu: Gpu) -> Texts:
     """The limiter that kernels of this kind, length and place usually have."""
     family = np.array([kind.family for kind in sites.kind], dtype=object)
     narrow = np.array(["skinny" in kind.traits for kind in sites.kind], dtype=bool)
@@ -38,6 +40,9 @@ def by_kind(execution: Execution, sites: Sites, stated_decode: Mask) -> Texts:
     over_a_cache = (family == "attention") & (for_decode | decodes | stated_decode)
     # A product this short may as well wait for its weights, or fail to fill the GPU.
     brief = sites.duration_ns < _TOO_LITTLE_WORK_NS * sites.launches
+    beyond_any_tensor = (
+        sites.duration_ns > _WHOLE_MEMORY_PASSES * gpu.memory_gb * 2**30 / gpu.dram_gbps * sites.launches
+    )
     cases = [
         (~(sites.duration_ns > 0), ""),
         (family == "communication", "communication"),
@@ -46,6 +51,7 @@ def by_kind(execution: Execution, sites: Sites, stated_decode: Mask) -> Texts:
         (sites.multiplies & (narrow | for_decode | decodes | stated_decode | on_scores), "dram"),
         (sites.multiplies & (either | brief), ""),
         (sites.multiplies, "arithmetic"),
+        (beyond_any_tensor, ""),
         (np.isin(family, _STREAMING) | helps | (family == "moe-routing"), "dram"),
     ]
     return np.select([case for case, _ in cases], [np.asarray(name, dtype=object) for _, name in cases], "")

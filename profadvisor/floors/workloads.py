@@ -57,6 +57,7 @@ class Rates(Table):
     imbalance: Floats
     padding_pct: Floats
     reads_weights: Floats  # 1 where the weights' bytes are unknown but must be the limit
+    small_tiles_per_ns: Floats  # of PyTorch's attention that its memory-efficient kernel would take, a head to a tile
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Modelled:
     rates: Rates
     decodes: Mask  # the launches of attention whose stated shape has one query
     prompts: Mask  # those whose shape has about as many queries as keys
+    short: Mask  # those of them whose sequences fit one small tile
 
 
 def model(
@@ -80,20 +82,22 @@ def model(
     ]
     durations = launches.duration_ns
     matrix = np.array([kind.family in _MATRIX for kind in execution.kinds], dtype=bool)[launches.name]
-    found = []
-    prompts = np.zeros(len(launches), dtype=bool)
+    found, tile_rates = [], []
+    prompts, short = np.zeros((2, len(launches)), dtype=bool)
     for call in calls:
         if isinstance(call.shape, AttentionShape) and call.shape.has_many_queries:
-            prompts[call.rows] = True
+            prompts[call.rows], short[call.rows] = True, call.shape.is_short
         if not durations[call.rows].sum() > 0:
             continue
         found.append(result := _rate(execution, call, gpu))
+        tile_rates.append(_small_tiles(call) * call.count / durations[call.rows].sum())
         main = call.rows[matrix[call.rows]] if matrix[call.rows].any() else call.rows
         # The rates are those of the call as a whole, and describe its kernels only if those are nearly all of it.
         if result.plausible and durations[main].sum() > _MAIN_KERNELS * durations[call.rows].sum():
             described[main] = len(found) - 1
     figures = {name: np.array([getattr(each, name) for each in found], dtype=float) for name in _FIGURES}
     figures["reads_weights"] = np.array([each.regime == "memory" and each.bytes is None for each in found], dtype=float)
+    figures["small_tiles_per_ns"] = np.array(tile_rates, dtype=float)
     notices += [
         Notice(text=f"{each.kind} {each.shape}: {each.text}")
         for each in found
@@ -102,7 +106,12 @@ def model(
     if found and math.isnan(gpu.dram_gbps):
         notices.append(Notice(text="The GPU is not known, so shapes give rates but no regime. Name it with --gpu."))
     found.sort(key=lambda each: (each.origin == "operator", -each.calls * (each.time_us or 0)))
-    return found[:_LISTED], Modelled(described, Rates(**figures), work.stated_decode, prompts)
+    return found[:_LISTED], Modelled(described, Rates(**figures), work.stated_decode, prompts, short)
+
+
+def _small_tiles(call: Call) -> float:
+    """Only a recorded operator shows that SDPA chose the kernel."""
+    return call.shape.small_tiles if isinstance(call.shape, AttentionShape) and call.origin == "operator" else math.nan
 
 
 def _of_operators(execution: Execution, work: Work) -> Iterator[Call]:

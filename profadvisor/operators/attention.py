@@ -9,6 +9,7 @@ from profadvisor.operators.base import BYTES, Call, Dtype, Shape, Size, operator
 
 # Where each of PyTorch's fused forms has its argument is_causal, forward and backward.
 _IS_CAUSAL = {"flash": (4, 11), "efficient": (6, 11), "cudnn": (6, 14)}
+SMALL_TILE = 64  # queries, keys and width in PyTorch's memory-efficient kernel; the others take 128 tokens at a time
 
 
 @operator
@@ -42,6 +43,17 @@ class AttentionShape(Shape):
     def has_many_queries(self) -> bool:
         """As a prompt has, and a few drafted tokens over a cache have not."""
         return self.seq > 1 and 2 * self.seq > self.keys
+
+    @property
+    def is_short(self) -> bool:
+        """Whole sequences, each of which fits one small tile."""
+        return self.has_many_queries and max(self.seq, self.keys) <= SMALL_TILE
+
+    @property
+    def small_tiles(self) -> float:
+        """How many the memory-efficient kernel would need. NaN unless it takes this shape, a head to a tile."""
+        takes_it = self.kv_heads in (None, self.heads) and self.dtype in ("fp16", "bf16")
+        return self.batch * self.heads if self.is_short and self.dim <= SMALL_TILE and takes_it else math.nan
 
     @property
     def forward_flops(self) -> float:

@@ -6,7 +6,7 @@ from itertools import pairwise, repeat, starmap
 import numpy as np
 import pandas as pd
 
-from profadvisor.execution.patterns import grammar, in_model, moe
+from profadvisor.execution.patterns import grammar, in_model, moe, products
 from profadvisor.execution.patterns.letters import Spans, Spelling, between, letter, spans, within
 from profadvisor.execution.roles import Role
 from profadvisor.execution.table import Execution, PhaseName
@@ -45,6 +45,7 @@ def find(execution: Execution, layers: moe.Layers, spelling: Spelling) -> Runs:
     ]
     looped = np.concatenate([np.zeros(0, dtype=int), *(rows for pattern, rows, _ in found if pattern == "expert-loop")])
     found += in_model.whole_parts(execution, looped)
+    found.append(("product", *products.find(execution)))
     taken = np.zeros(len(execution.launches) + 1, dtype=bool)
     for _, rows, _ in found:
         taken[rows] = True
@@ -114,6 +115,7 @@ def _chains(spelling: Spelling, execution: Execution) -> Spans:
     place = execution.launches.place
     joins = in_model.is_eager(execution) & ((place.layer >= 0) | (place.role == Role.LOSS))
     joins &= ~np.isin(place.role, (Role.CACHE_UPDATE, Role.CACHE_COPY))
+    joins |= in_model.norms_of_convolutions(execution)
     spelling.respell(np.append(joins[spelling.order], False)[spelling.places[:-1]] & spelling.among("KISN"), "E")
     found = spelling.matches(grammar.CHAIN)
     starts, ends = found.T

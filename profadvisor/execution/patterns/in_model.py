@@ -30,6 +30,18 @@ def is_eager(execution: Execution) -> Mask:
     return execution.by_kind(lambda kind: kind.library == "PyTorch" and kind.family in fusable)
 
 
+def norms_of_convolutions(execution: Execution) -> Mask:
+    """The norms that torch.compile would fuse in a convolutional net, which has no layers to find them by.
+
+    A vision transformer convolves too, but its layer norms are those of its layers.
+    """
+    families = {kind.family for kind in execution.kinds}
+    if "convolution" not in families:
+        return np.zeros(len(execution.launches), dtype=bool)
+    attends = "attention" in families or bool((execution.launches.place.layer >= 0).any())
+    return execution.by_kind(lambda kind: "one-pass-norm" in kind.hints and ("BatchNorm" in kind.hints or not attends))
+
+
 def whole_parts(execution: Execution, looped: Ints) -> Iterator[Found]:
     """`looped` has the launches of the forward loops over experts."""
     launches, place = execution.launches, execution.launches.place

@@ -22,5 +22,6 @@ for _module in (
     "forecasts",
     "work_forecasts",
     "matrix_forecasts",
+    "short_attention",
 ):
     import_module(f"{__name__}.{_module}")

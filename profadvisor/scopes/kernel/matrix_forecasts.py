@@ -45,6 +45,8 @@ _STAGES_GAIN = 1.25  # where no wait is large enough for a details page to name 
 _SPILLS_EXPLAIN = 0.8  # as a power of the distance: the same two kernels gain 7.6x of 8.6x, and 2.3x of 4.2x
 _ORDERED_TRAFFIC = 0.5
 _GROUPED_HEADS_GAIN = 2.5  # groups are of 4 to 8 heads, and the kernel of each head has some bandwidth already
+# What cuDNN gains over these on Hopper. On short sequences it is as far from the best rate as they are.
+_GAIN_OF_CUDNN = {"FlashAttention-2": 1.8, "memory-efficient attention": 2.8}  # 1.35x to 2.6x, and 2x to 3.7x
 _PIPE_SHARE = {"attention": 0.7, "other": 0.95}  # of the tensor pipe's time, which a higher peak shortens
 _GROUPED_COMPUTE_LOAD, _GROUPED_DRAM_LOAD = 45, 70  # % that grouped GEMMs with evenly dealt tiles reach
 
@@ -139,8 +141,14 @@ def _to_best_rate(k: KernelScope, prior: str) -> Gain:
 
 @KERNEL.forecast
 def use_async_mma(k: KernelScope) -> Gain:
-    """The kernel reaches the best share of the tensor peak known for its kind of work."""
-    return _to_best_rate(k, "legacy_tensor_gain")
+    """The kernel reaches the best share of the tensor peak known for its kind of work.
+    On Hopper, PyTorch's older attention kernels gain no more than cuDNN usually does over them.
+    """
+    found = _to_best_rate(k, "legacy_tensor_gain")
+    if "wgmma" not in k.gpu.features:
+        return found
+    usual = np.select([k.table.is_from(library) for library in _GAIN_OF_CUDNN], list(_GAIN_OF_CUDNN.values()), np.inf)
+    return gain(np.minimum(found.expected, usual), found.modelled, held_by=found.held_by)
 
 
 @KERNEL.forecast

@@ -40,6 +40,7 @@ class Kernels(Table):
     uneven: Mask  # its launches differ so much in length that they do different work, as on a persistent grid
     in_decode: Mask
     on_whole_sequences: Mask  # by its step or its shape: a prompt, an encoder's input or a training batch
+    short_sequences: Floats  # of attention over whole sequences: 1 or 0, where shapes tell
     in_expert_role: Mask
     weights: pace.Weights
     work: Rates  # from shapes, where they are known for most of its launches
@@ -51,6 +52,9 @@ class Kernels(Table):
 
     def has_trait(self, name: str) -> Mask:
         return np.array([name in kind.traits for kind in self.kind], dtype=bool)
+
+    def is_from(self, *libraries: str) -> Mask:
+        return np.array([kind.library in libraries for kind in self.kind], dtype=bool)
 
 
 def tabulate(execution: Execution, runs: Runs, modelled: Modelled, stack: Stack | None) -> Kernels:
@@ -102,6 +106,7 @@ def tabulate(execution: Execution, runs: Runs, modelled: Modelled, stack: Stack 
         uneven=mean_square > (1 + _UNEVEN**2) * launch_ns**2,
         in_decode=mostly(execution.in_phase(PhaseName.DECODE) | modelled.decodes),
         on_whole_sequences=mostly(takes_whole_sequences[launches.phase] | modelled.prompts),
+        short_sequences=where(mostly(modelled.prompts), mostly(modelled.short).astype(float)),
         in_expert_role=mostly(runs.layers.roles == ROLES.index("experts")),
         weights=pace.weights(execution, group, size),
         work=Rates(**{name: mean_over_calls(figures) for name, figures in modelled.rates.columns().items()}),

@@ -27,6 +27,7 @@ _BARE_LAUNCHES_PER_GEMM = 1.2
 # Passes over a parameter, fused and as PyTorch's foreach form makes them. SGD with momentum stands for the others.
 _FUSED_PASSES = {"Adam": 7 / 21, "other": 5 / 11}
 _OPTIMIZER_LAUNCHES = 8
+_EINSUM_LAUNCHES = 3  # a copy of each factor, and the GEMM
 _CHANNELS_LAST_NORM = 0.35  # of its time: ResNet-50 in BF16 on an H100
 _NORM_LAUNCHES = 1 / 3  # of the run: a convolution has two conversions for each launch of its norm
 # Of the time of attention over the expanded cache. With 16 heads the latent vectors are a ninth of its bytes. With 128
@@ -61,6 +62,12 @@ def fuse_passes(r: RunScope) -> Gain:
     """One kernel reads the input once and writes the output once."""
     by_counters = r.table.one_pass_ns * 100 / attainable(r.gpu, "dram")
     return _becomes(r, first(by_counters, r.table.fused_ns), r.table.lightest_pass_ns, 1)
+
+
+@RUN.forecast
+def use_gemm(r: RunScope) -> Gain:
+    """A GEMM does the product, between copies that put its tensors in order."""
+    return _becomes(r, r.constant(np.nan), np.minimum(r.table.as_gemm_ns, r.table.total_ns), _EINSUM_LAUNCHES)
 
 
 @RUN.forecast

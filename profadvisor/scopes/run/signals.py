@@ -1,13 +1,13 @@
 """Signals of a recurring run of launches. Times are for one occurrence."""
 
 from profadvisor.scopes.run.scope import RUN, RunScope
-from profadvisor.scopes.values import Flag, Floats, Texts, certain, share
+from profadvisor.scopes.values import Flag, Floats, Texts, above, certain, share
 
 
 @RUN.text("the launches form the pattern {}")
 def pattern(r: RunScope) -> Texts:
     """One of kv-cache-copy, attention, moe-routing, expert-loop, sibling-gemms, weight-gather, quantization,
-    dequantization, elementwise, optimizer, layout, latent-expansion."""
+    dequantization, elementwise, optimizer, layout, latent-expansion, product."""
     return r.table.pattern
 
 
@@ -37,7 +37,25 @@ def applies_tanh(r: RunScope) -> Flag:
 @RUN.flag("its products broadcast one head of keys over all heads of queries")
 def broadcasts_heads(r: RunScope) -> Flag:
     """Known only for attention whose shapes are recorded."""
-    return Flag(r.table.broadcasts_heads, r.table.has_head_counts & ~r.table.broadcasts_heads)
+    return above(r.table.broadcasts_heads, 0)
+
+
+@RUN.flag("it adds a bias that is not contiguous")
+def strided_bias(r: RunScope) -> Flag:
+    """The bias's last stride is not 1. Known only for attention with an addition whose strides are recorded."""
+    return above(r.table.strided_bias, 0)
+
+
+@RUN.flag("it attends over at most 64 tokens")
+def short_sequences(r: RunScope) -> Flag:
+    """As in the windows of a vision model, and not in decode. Known only for attention whose shapes are recorded."""
+    return above(r.table.short_sequences, 0)
+
+
+@RUN.number("", "it writes out {} million terms")
+def product_terms(r: RunScope) -> Floats:
+    """The elements of the broadcast tensor, in a matrix product that is spelled out."""
+    return r.table.product_terms / r.table.occurrences / 1e6
 
 
 @RUN.flag("the copies after the concatenation repeat the KV heads")

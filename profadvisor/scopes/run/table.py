@@ -1,6 +1,7 @@
 """The table of runs. Times are sums over all occurrences, and unknown if they are for any member."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,7 @@ from profadvisor.scopes.kernel.floor import floor_us, highest_floor_us
 from profadvisor.scopes.kernel.launch import grid_fill
 from profadvisor.scopes.kernel.loads import dram_load, tensor_load_bound
 from profadvisor.scopes.kernel.matrix import uses_tensor_cores
-from profadvisor.scopes.run import broadcast, fusion
+from profadvisor.scopes.run import fusion, sdpa
 from profadvisor.scopes.values import first, known, where
 from profadvisor.support.arrays import Array, first_rows
 from profadvisor.support.table import Floats, Ints, Mask, Table, Texts
@@ -51,8 +52,12 @@ class RunTable(Table):
     masked: Mask  # it applies a mask
     concatenates: Mask
     applies_tanh: Mask
-    broadcasts_heads: Mask  # its products give one head of keys to all heads of queries
-    has_head_counts: Mask  # the shapes that would show it are recorded
+    # Of attention: 1 or 0, where recorded shapes tell.
+    broadcasts_heads: Floats
+    strided_bias: Floats
+    short_sequences: Floats
+    product_terms: Floats  # of a matrix product that is spelled out
+    as_gemm_ns: Floats  # that product as a GEMM
     carried_ns: Floats  # the gaps before its launches, and the memsets that prepare them
     tensor_busy_ns: Floats
     gemm_dram_busy_ns: Floats
@@ -91,8 +96,17 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     def in_any(holds: Mask) -> Mask:
         return np.asarray(np.bincount(run[holds], minlength=size) > 0)
 
+    def is_of(pattern: str) -> Mask:
+        return np.asarray(np.array([each == pattern for each in runs.patterns], dtype=bool)[run])
+
     def hinted(hint: str) -> Mask:
         return np.asarray(np.array([hint in kind.hints for kind in k.table.kind], dtype=bool)[kernel])
+
+    def of_attention(test: Callable[[Execution, Ints], Floats]) -> Floats:
+        """The highest answer for any of a run's launches."""
+        answers = np.full(size, np.nan)
+        np.fmax.at(answers, run[in_attention], test(execution, rows[in_attention]))
+        return answers
 
     def over_gemms(values: Array) -> Floats:
         """The sum of a value for each of the members that are GEMMs."""
@@ -113,9 +127,10 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     in_cat = np.append(is_named(execution.profile.operators, "aten::cat$"), False)
     following = launches.kernel[np.minimum(rows[closes] + 1, len(launches) - 1)]
     copies_for_decode = (k.table.in_decode & (k.table.family == "attention"))[following] & ~concatenating[closes]
-    attending = gemms[np.array([each == "attention" for each in runs.patterns], dtype=bool)[run[gemms]]]
-    broadcasting = np.full(len(rows), np.nan)
-    broadcasting[attending] = broadcast.of_launches(execution, rows[attending])
+    in_attention = is_of("attention")
+    spelled = is_of("product")[opens]
+    as_gemms = np.full((2, len(opens)), np.nan)
+    as_gemms[:, spelled] = fusion.as_gemms(execution, k.gpu, rows[opens[spelled]], rows[closes[spelled]])
     first_occurrences = [rows[opens[at] : closes[at] + 1] for at in first_rows(run[opens])]
     return RunTable(
         pattern=np.array(runs.patterns, dtype=object),
@@ -137,8 +152,11 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
         masked=in_any((k.table.operation == "mask")[kernel]),
         concatenates=in_any(concatenating | in_cat[launches.place.operator[rows]]),
         applies_tanh=in_any(hinted("tanh")),
-        broadcasts_heads=in_any(broadcasting == 1),
-        has_head_counts=in_any(known(broadcasting)),
+        broadcasts_heads=of_attention(sdpa.broadcasts_heads),
+        strided_bias=of_attention(sdpa.adds_strided_bias),
+        short_sequences=of_attention(sdpa.is_short),
+        product_terms=each_occurrence(as_gemms[0]),
+        as_gemm_ns=each_occurrence(as_gemms[1]),
         carried_ns=total(_carried_ns(execution)[rows]),
         tensor_busy_ns=over_gemms(own_time[gemms] * first(tensor_load_bound(k), where(helper, 0))[gemm_kernel] / 100),
         gemm_dram_busy_ns=over_gemms(at_peak[gemms]),

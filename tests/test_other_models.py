@@ -1,0 +1,60 @@
+"""Models that are no plain transformer, on an H200: a state-space layer, a convolutional net and a speech encoder."""
+
+import pytest
+from conftest import finding, flaws, report_of, span, trace_json
+
+MULTIPLY = "void at::native::elementwise_kernel<128, 2, at::native::BinaryFunctor<float, MulFunctor<float>>>(int)"
+SUM = "void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, sum_functor<float>>>(int)"
+POOL = "triton_poi_fused_avg_pool2d_12"
+
+
+def test_mamba_is_told_to_write_its_products_as_products():
+    first = report_of("h200/mamba2.json").plan[0]
+    assert first.rule == "spelled-out-product"
+    assert first.step_us == pytest.approx(6770, rel=0.15)  # as measured with einsum
+
+
+def product_of(left, right, summed, axes):
+    factors = {"Input Dims": [left, right], "Input type": ["float", "float"], "Concrete Inputs": ["", ""]}
+    total = {"Input Dims": [summed, []], "Input type": ["float", "ScalarList"], "Concrete Inputs": ["", axes]}
+    kernels, calls = [], []
+    for start in range(0, 3000, 1000):
+        kernels += [(MULTIPLY, start + 10, 490), (SUM, start + 500, 490)]
+        calls += [
+            span("cpu_op", "aten::mul", start, 9, **factors),
+            span("cpu_op", "aten::sum", start + 490, 9, **total),
+        ]
+    return trace_json(kernels, calls)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "summed", "axes", "fires"),
+    [
+        pytest.param([1024, 1, 256], [1024, 256], [1024, 1024, 256], "[-1]", True, id="a product"),
+        pytest.param([1024, 1024, 256], [256], [1024, 1024, 256], "[-1]", False, id="a weighted sum"),
+        pytest.param([1024, 1, 256], [1024, 256], [4096, 256, 256], "[-1]", False, id="a sum of something else"),
+        pytest.param([1024, 1, 256], [1024, 256], [1024, 1024, 256], "", False, id="a sum over no named axis"),
+        pytest.param([1024, 1, 256], [1024, 256], [1024, 1024, 256], "[7]", False, id="an axis that is not there"),
+        pytest.param([1024, "x", 256], None, [1024, 1024, 256], "[-1]", False, id="damaged sizes"),
+        pytest.param([1024, 1, 0], [1024, 0], [1024, 1024, 0], "[-1]", False, id="empty tensors"),
+    ],
+)
+def test_only_a_broadcast_that_is_summed_away_is_a_product(analyze, left, right, summed, axes, fires):
+    assert ("spelled-out-product" in flaws(analyze(product_of(left, right, summed, axes)))) == fires
+
+
+def test_compiling_a_convolutional_net_also_fuses_its_norms():
+    found = finding(report_of("h200/resnet-channels-last.json"), "unfused-elementwise")
+    assert found.speedup.expected == pytest.approx(7989 / 5168, rel=0.1)  # as measured
+
+
+def test_kernels_on_several_streams_repeat_in_the_order_of_their_launch():
+    report = report_of("h200/hubert.json")
+    assert report.phases[report.base.phase].steps == 3
+    assert report.base.now_us == pytest.approx(20069, rel=0.03)  # as measured with no profiler
+
+
+@pytest.mark.parametrize(("time_us", "regime"), [(900, "memory"), (465_000, "unknown")])
+def test_a_pass_that_outlasts_reading_all_of_dram_is_not_called_memory_bound(analyze, time_us, regime):
+    report = analyze(trace_json([(POOL, 10 + at * (time_us + 1), time_us) for at in range(3)]))
+    assert report.kernels[0].regime == regime
