@@ -69,6 +69,13 @@ def test_a_permuted_bias_is_made_contiguous_first_since_sdpa_alone_is_slower(nam
     assert "permuted view" in steps_for(name) and "Load the model with" not in steps_for(name)
 
 
+@pytest.mark.parametrize("name", [T5, T5_SDPA])
+def test_a_bias_that_only_the_first_layer_computes_is_no_rotation_or_cache_update(name):
+    report = report_of(name)
+    parts = {part.name for part in report.phases[report.base.phase].breakdown}
+    assert parts.isdisjoint({"rotary embedding", "KV cache update and mask"})
+
+
 @pytest.mark.parametrize("name", [LLAMA, MPT, "h200/swin-eager.json"])
 def test_a_mask_or_a_bias_that_is_contiguous_is_left_alone(name):
     assert "permuted view" not in steps_for(name)

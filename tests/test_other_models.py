@@ -6,6 +6,8 @@ from conftest import finding, flaws, report_of, span, trace_json
 MULTIPLY = "void at::native::elementwise_kernel<128, 2, at::native::BinaryFunctor<float, MulFunctor<float>>>(int)"
 SUM = "void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, sum_functor<float>>>(int)"
 POOL = "triton_poi_fused_avg_pool2d_12"
+DIRECT = "void implicit_convolve_sgemm<__nv_bfloat16, __nv_bfloat16, 128, 6, 7, 3, 3, 5, 1, false, false, true>(int)"
+ON_TENSOR_CORES = "sm90_xmma_fprop_implicit_gemm_bf16bf16_bf16f32_f32_nhwckrsc_nhwc_tilesize128x128x64"
 
 
 def test_mamba_is_told_to_write_its_products_as_products():
@@ -46,6 +48,52 @@ def test_only_a_broadcast_that_is_summed_away_is_a_product(analyze, left, right,
 def test_compiling_a_convolutional_net_also_fuses_its_norms():
     found = finding(report_of("h200/resnet-channels-last.json"), "unfused-elementwise")
     assert found.speedup.expected == pytest.approx(7989 / 5168, rel=0.1)  # as measured
+
+
+def test_huberts_grouped_convolution_is_sent_to_tf32():
+    first = report_of("h200/hubert.json").plan[0]
+    assert first.rule == "convolution-fallback"
+    assert first.step_us == pytest.approx(7483, rel=0.15)  # as measured with that change
+
+
+def test_a_product_at_a_hundredth_of_its_rate_is_not_called_compute_bound():
+    report = report_of("h200/hubert.json")
+    parts = {part.name: part for part in report.phases[report.base.phase].breakdown}
+    assert (parts["convolutions"].regime, report.summary.regime) == ("unknown", "unknown")
+
+
+def test_vits_patches_are_a_linear_layer_and_its_conversions_go_with_them():
+    report = report_of("profiled/vit-flash.json")
+    assert finding(report, "patch-convolution").saves_us / 3 == pytest.approx(2169 - 243, rel=0.1)  # as measured
+    assert "layout-conversion" not in flaws(report)
+
+
+def convolution_of(kernel, weights, stride, padding=0, groups=1, transposed=False, dtype="c10::BFloat16"):
+    values = ["", "", "", f"[{stride}]", f"[{padding}]", "[1]", str(transposed), "[0]", str(groups)]
+    dims = [[16, weights[1] * groups, 4096], weights]
+    inputs = {"Input Dims": dims, "Input type": [dtype] * 2, "Concrete Inputs": values}
+    calls = [span("cpu_op", "aten::_convolution", 20_000 * at, 15, **inputs) for at in range(3)]
+    return trace_json([(kernel, 20_000 * at + 10, 19_990) for at in range(3)], calls)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "weights", "options", "expected"),
+    [
+        (ON_TENSOR_CORES, [768, 3, 16], {"stride": 16}, {"patch-convolution"}),
+        (ON_TENSOR_CORES, [768, 3, 16], {"stride": 8}, set()),
+        (ON_TENSOR_CORES, [768, 3, 16], {"stride": 16, "padding": 2}, set()),
+        (ON_TENSOR_CORES, [768, 96, 2], {"stride": 2}, set()),
+        (ON_TENSOR_CORES, [3, 3, 16], {"stride": 16, "transposed": True}, set()),
+        (ON_TENSOR_CORES, [768, 3, 16], {"stride": 0}, set()),
+        (DIRECT, [768, 48, 128], {"stride": 1, "groups": 16}, {"convolution-fallback"}),
+        (ON_TENSOR_CORES, [768, 48, 128], {"stride": 1, "groups": 16}, set()),
+        (DIRECT, [768, 48, 128], {"stride": 1, "groups": 16, "dtype": "float"}, set()),
+        (DIRECT, [768, 2, 128], {"stride": 1, "groups": 384}, set()),
+    ],
+)
+def test_other_convolutions_are_left_as_they_are(analyze, kernel, weights, options, expected):
+    found = flaws(analyze(convolution_of(kernel, weights, **options)))
+    assert {rule for rule in found if "convolution" in rule} == expected
 
 
 def test_kernels_on_several_streams_repeat_in_the_order_of_their_launch():

@@ -19,6 +19,7 @@ _SHORT_CACHE_NS = 10_000  # decode attention this short is a chain of waits, wit
 _GEMMS_FOR_EACH_CALL = 20  # at most, in a decode layer; the kernels of its prompt run far less often
 _WHOLE_MEMORY_PASSES = 3  # a kernel that could read all of DRAM this often in its time is held up by something else
 _EXPLAINS = 0.3  # of a site's time: bytes or FLOPs that need this much at the best rate are what it is about
+_EXPLAINS_NOTHING = 0.1  # of its time: a product whose FLOPs need less is not busy with them
 _SAMPLED_BUSY, _SAMPLED_HEAVY, _SAMPLED_ISSUE = 25, 50, 50  # %
 
 
@@ -77,6 +78,12 @@ def by_work(sites: Sites, dram_ns: Floats, arithmetic_ns: Floats) -> Texts:
         (sites.multiplies & (least > 0) & (sites.duration_ns < _TOO_LITTLE_WORK_NS * sites.launches), "launch"),
     ]
     return np.select([case for case, _ in cases], [np.asarray(name, dtype=object) for _, name in cases], "")
+
+
+def unless_refuted(inferred: Texts, sites: Sites, arithmetic_ns: Floats) -> Texts:
+    """A product is usually bound by arithmetic, but not if its shape shows that it has hardly any."""
+    has_hardly_any = (arithmetic_ns > 0) & (arithmetic_ns < _EXPLAINS_NOTHING * sites.time_ns)
+    return np.where((inferred == "arithmetic") & has_hardly_any, "", inferred)
 
 
 def by_samples(sampled: Sampled, sites: Sites, by_work: Texts) -> Texts:

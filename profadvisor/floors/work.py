@@ -127,6 +127,7 @@ def find(execution: Execution, gpu: Gpu, given: Given, notices: list[Notice]) ->
     stated = list(annotations.find(execution, notices))
     stated_decode = annotations.attends_for_one_token(execution, stated)
     limiter = regimes.by_kind(execution, sites, stated_decode[sites.first], gpu)
+    limiter = regimes.unless_refuted(limiter, sites, np.where(draft.modelled, draft.arithmetic_ns, np.nan))
     basis = np.full(len(sites), "inferred", dtype=object)
     modelled = np.where(draft.modelled, regimes.by_work(sites, draft.dram_ns, draft.arithmetic_ns), "")
     sources = [

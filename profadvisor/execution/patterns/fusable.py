@@ -6,12 +6,12 @@ from itertools import pairwise, repeat, starmap
 import numpy as np
 import pandas as pd
 
-from profadvisor.execution.patterns import grammar, in_model, moe, products
+from profadvisor.execution.patterns import convolutions, grammar, in_model, moe, products
 from profadvisor.execution.patterns.letters import Spans, Spelling, between, letter, spans, within
 from profadvisor.execution.roles import Role
 from profadvisor.execution.table import Execution, PhaseName
 from profadvisor.support.arrays import frame, narrow, spanned
-from profadvisor.support.table import Ints
+from profadvisor.support.table import Ints, Mask
 
 _ALIKE = 3  # two passes over one tensor differ in time by less than this factor
 _SCORES_NS = 10_000  # a shorter softmax may be a classifier's
@@ -44,11 +44,9 @@ def find(execution: Execution, layers: moe.Layers, spelling: Spelling) -> Runs:
         for where in layers.found[pattern]
     ]
     looped = np.concatenate([np.zeros(0, dtype=int), *(rows for pattern, rows, _ in found if pattern == "expert-loop")])
-    found += in_model.whole_parts(execution, looped)
-    found.append(("product", *products.find(execution)))
-    taken = np.zeros(len(execution.launches) + 1, dtype=bool)
-    for _, rows, _ in found:
-        taken[rows] = True
+    found += [("product", *products.find(execution)), *convolutions.find(execution)]
+    found += in_model.whole_parts(execution, looped, _taken(execution, found)[:-1])
+    taken = _taken(execution, found)
     spelling.claim(taken[np.append(spelling.order, -1)[spelling.places[:-1]]])
     for pattern, search in (
         ("kv-cache-copy", _kv_copies),
@@ -64,6 +62,14 @@ def find(execution: Execution, layers: moe.Layers, spelling: Spelling) -> Runs:
         taken[found[-1][1]] = True
     found.append(in_model.split_activations(execution, taken[:-1]))
     return _tabulate(execution, found, layers)
+
+
+def _taken(execution: Execution, found: list[in_model.Found]) -> Mask:
+    """The launches that are in a run so far, and one more entry, which is false."""
+    taken = np.zeros(len(execution.launches) + 1, dtype=bool)
+    for _, rows, _ in found:
+        taken[rows] = True
+    return taken
 
 
 def _kv_copies(spelling: Spelling, execution: Execution) -> Spans:

@@ -42,8 +42,8 @@ def norms_of_convolutions(execution: Execution) -> Mask:
     return execution.by_kind(lambda kind: "one-pass-norm" in kind.hints and ("BatchNorm" in kind.hints or not attends))
 
 
-def whole_parts(execution: Execution, looped: Ints) -> Iterator[Found]:
-    """`looped` has the launches of the forward loops over experts."""
+def whole_parts(execution: Execution, looped: Ints, taken: Mask) -> Iterator[Found]:
+    """`looped` has the launches of the forward loops over experts, and `taken` those of any other run."""
     launches, place = execution.launches, execution.launches.place
     if len(looped) and (place.stage == Stage.BACKWARD).any():
         in_experts = (place.block == BLOCKS.index("moe")) & (place.role != Role.ROUTER)
@@ -64,7 +64,7 @@ def whole_parts(execution: Execution, looped: Ints) -> Iterator[Found]:
 
     if (place.role == Role.LAYOUT).any():
         slow_norms = execution.by_kind(lambda kind: "channel-by-channel" in kind.hints)
-        yield _grouped("layout", (place.role == Role.LAYOUT) | slow_norms, launches.step)
+        yield _grouped("layout", ((place.role == Role.LAYOUT) | slow_norms) & ~taken, launches.step)
 
 
 def _around_latent_cache(execution: Execution) -> Iterator[Found]:

@@ -68,6 +68,7 @@ def read(execution: Execution, stage: Ints, role: Ints) -> tuple[Ints, Ints, Int
     role[rows] = np.where((said == _KEEP) | of_moe, role[rows], said)
     layer[rows] = found_layer[speaker]
     _drop_false_rotary(execution, role)
+    _drop_what_one_layer_does(role, layer)
     return role, layer, layers
 
 
@@ -76,6 +77,14 @@ def _drop_false_rotary(execution: Execution, role: Ints) -> None:
     rotary = role == Role.ROTARY
     if rotary.any() and execution.by_kind(_cannot_rotate)[rotary].all():
         role[rotary] = Role.IN_ATTENTION
+
+
+def _drop_what_one_layer_does(role: Ints, layer: Ints) -> None:
+    """Every layer rotates and stores its keys. What only the first does there is a position bias or a mask."""
+    for each in (Role.ROTARY, Role.CACHE_UPDATE):
+        own = role == each
+        if layer.max() > 0 and not (layer[own] > 0).any():
+            role[own] = Role.IN_ATTENTION
 
 
 def _cannot_rotate(kind: Kind) -> bool:

@@ -71,6 +71,14 @@ def use_gemm(r: RunScope) -> Gain:
 
 
 @RUN.forecast
+def convolve_in_tf32(r: RunScope) -> Gain:
+    """cuDNN's TF32 kernels do the groups, between two casts. Unknown on a GPU without TF32."""
+    rate = priors.value("grouped_convolution_share_of_tf32_peak") * r.gpu.peak("tf32")
+    after = np.minimum(2e9 * r.table.product_terms / rate, r.table.total_ns)
+    return _becomes(r, r.constant(np.nan), after, 1, run_launches(r))
+
+
+@RUN.forecast
 def fuse_optimizer(r: RunScope) -> Gain:
     """One kernel reads each parameter, its gradient and its state once, and writes them once."""
     kept = np.where(r.table.updates_with_adam, _FUSED_PASSES["Adam"], _FUSED_PASSES["other"])

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from profadvisor.execution.patterns import products
+from profadvisor.execution.patterns.products import Product
 from profadvisor.execution.roles import Role, Stage
-from profadvisor.execution.table import Execution
 from profadvisor.floors import attainable
 from profadvisor.floors.work import Work
 from profadvisor.hardware.gpus import Gpu
@@ -46,14 +45,12 @@ def fused_ns(work: Work, gpu: Gpu, rows: Ints, opens: Ints, time_ns: Floats) -> 
     return np.where(shows_tensor, fused, np.nan)
 
 
-def as_gemms(execution: Execution, gpu: Gpu, firsts: Ints, lasts: Ints) -> tuple[list[float], list[float]]:
-    """Of each spelled-out product between two of these launches: its terms, and its time as a GEMM."""
-    found = products.between(execution, firsts, lasts)
-    return [each.terms if each else np.nan for each in found], [
-        _gemm_ns(gpu, each) if each else np.nan for each in found
-    ]
+def as_gemms(gpu: Gpu, found: list[Product | None]) -> Floats:
+    """Two rows: the terms of each product, and its time as a GEMM."""
+    figures = [(each.terms, _gemm_ns(gpu, each)) if each else (np.nan, np.nan) for each in found]
+    return np.array(figures, dtype=float).reshape(-1, 2).T
 
 
-def _gemm_ns(gpu: Gpu, product: products.Product) -> float:
+def _gemm_ns(gpu: Gpu, product: Product) -> float:
     multiplying = _BATCHED_GEMM * attainable.arithmetic_ns(gpu, 2.0 * product.terms, product.dtype, "gemm")
     return float(attainable.LAUNCH_NS + attainable.dram_ns(gpu, _REARRANGED * product.bytes) + multiplying)

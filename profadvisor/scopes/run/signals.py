@@ -7,7 +7,7 @@ from profadvisor.scopes.values import Flag, Floats, Texts, above, certain, share
 @RUN.text("the launches form the pattern {}")
 def pattern(r: RunScope) -> Texts:
     """One of kv-cache-copy, attention, moe-routing, expert-loop, sibling-gemms, weight-gather, quantization,
-    dequantization, elementwise, optimizer, layout, latent-expansion, product."""
+    dequantization, elementwise, optimizer, layout, latent-expansion, product, patches, grouped-convolution."""
     return r.table.pattern
 
 
@@ -52,9 +52,9 @@ def short_sequences(r: RunScope) -> Flag:
     return above(r.table.short_sequences, 0)
 
 
-@RUN.number("", "it writes out {} million terms")
+@RUN.number("", "it adds up {} million terms")
 def product_terms(r: RunScope) -> Floats:
-    """The elements of the broadcast tensor, in a matrix product that is spelled out."""
+    """Its multiply-adds, for a matrix product that is spelled out or done as a convolution."""
     return r.table.product_terms / r.table.occurrences / 1e6
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from profadvisor.execution.patterns import convolutions, products
 from profadvisor.execution.patterns.fusable import Runs
 from profadvisor.execution.patterns.letters import SILENT, WORDS, letter
 from profadvisor.execution.roles import Role, Stage
@@ -56,7 +57,7 @@ class RunTable(Table):
     broadcasts_heads: Floats
     strided_bias: Floats
     short_sequences: Floats
-    product_terms: Floats  # of a matrix product that is spelled out
+    product_terms: Floats  # of a matrix product that is spelled out, or done as a convolution
     as_gemm_ns: Floats  # that product as a GEMM
     carried_ns: Floats  # the gaps before its launches, and the memsets that prepare them
     tensor_busy_ns: Floats
@@ -96,8 +97,8 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     def in_any(holds: Mask) -> Mask:
         return np.asarray(np.bincount(run[holds], minlength=size) > 0)
 
-    def is_of(pattern: str) -> Mask:
-        return np.asarray(np.array([each == pattern for each in runs.patterns], dtype=bool)[run])
+    def is_of(*patterns: str) -> Mask:
+        return np.asarray(np.array([each in patterns for each in runs.patterns], dtype=bool)[run])
 
     def hinted(hint: str) -> Mask:
         return np.asarray(np.array([hint in kind.hints for kind in k.table.kind], dtype=bool)[kernel])
@@ -128,9 +129,12 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     following = launches.kernel[np.minimum(rows[closes] + 1, len(launches) - 1)]
     copies_for_decode = (k.table.in_decode & (k.table.family == "attention"))[following] & ~concatenating[closes]
     in_attention = is_of("attention")
-    spelled = is_of("product")[opens]
+    spelled, convolved = is_of("product")[opens], is_of(*convolutions.PATTERNS)[opens]
     as_gemms = np.full((2, len(opens)), np.nan)
-    as_gemms[:, spelled] = fusion.as_gemms(execution, k.gpu, rows[opens[spelled]], rows[closes[spelled]])
+    as_gemms[:, spelled] = fusion.as_gemms(
+        k.gpu, products.between(execution, rows[opens[spelled]], rows[closes[spelled]])
+    )
+    as_gemms[:, convolved] = fusion.as_gemms(k.gpu, convolutions.around(execution, rows[opens[convolved]]))
     first_occurrences = [rows[opens[at] : closes[at] + 1] for at in first_rows(run[opens])]
     return RunTable(
         pattern=np.array(runs.patterns, dtype=object),
