@@ -53,7 +53,13 @@ def test_compiling_a_convolutional_net_also_fuses_its_norms():
 def test_huberts_grouped_convolution_is_sent_to_tf32():
     first = report_of("h200/hubert.json").plan[0]
     assert first.rule == "convolution-fallback"
-    assert first.step_us == pytest.approx(7483, rel=0.15)  # as measured with that change
+    assert first.step_us == pytest.approx(7483, rel=0.05)  # as measured with that change
+
+
+def test_groups_that_run_side_by_side_count_once_and_are_named_for_what_they_are():
+    evidence = {each.signal: each for each in finding(report_of("h200/hubert.json"), "convolution-fallback").evidence}
+    assert evidence["run_us"].value == pytest.approx(13_600, rel=0.05)  # their durations add up to 38 ms
+    assert "convolution" in evidence["sequence"].text
 
 
 def test_a_product_at_a_hundredth_of_its_rate_is_not_called_compute_bound():

@@ -76,7 +76,10 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     launches, size = execution.launches, len(runs.patterns)
     rows, run, occurrence, gemm = (runs.members[name].to_numpy() for name in ("launch", "run", "occurrence", "is_gemm"))
     rows, run = rows.astype(np.intp), run.astype(np.intp)  # or numpy widens them at each use
-    kernel, time = launches.kernel[rows].astype(np.intp), launches.duration_ns[rows]
+    # cuDNN runs the groups of one convolution side by side, on streams of its own.
+    in_convolution = np.array([each in convolutions.PATTERNS for each in runs.patterns], dtype=bool)[run]
+    time = np.where(in_convolution, launches.exclusive_ns[rows], launches.duration_ns[rows])
+    kernel = launches.kernel[rows].astype(np.intp)
     gemms = np.flatnonzero(gemm)
     gemm_kernel, gemm_time = kernel[gemms], time[gemms]
     opens = np.flatnonzero(np.diff(occurrence, prepend=-1))
@@ -97,8 +100,8 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     def in_any(holds: Mask) -> Mask:
         return np.asarray(np.bincount(run[holds], minlength=size) > 0)
 
-    def is_of(*patterns: str) -> Mask:
-        return np.asarray(np.array([each in patterns for each in runs.patterns], dtype=bool)[run])
+    def is_of(pattern: str) -> Mask:
+        return np.asarray(np.array([each == pattern for each in runs.patterns], dtype=bool)[run])
 
     def hinted(hint: str) -> Mask:
         return np.asarray(np.array([hint in kind.hints for kind in k.table.kind], dtype=bool)[kernel])
@@ -129,7 +132,7 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     following = launches.kernel[np.minimum(rows[closes] + 1, len(launches) - 1)]
     copies_for_decode = (k.table.in_decode & (k.table.family == "attention"))[following] & ~concatenating[closes]
     in_attention = is_of("attention")
-    spelled, convolved = is_of("product")[opens], is_of(*convolutions.PATTERNS)[opens]
+    spelled, convolved = is_of("product")[opens], in_convolution[opens]
     as_gemms = np.full((2, len(opens)), np.nan)
     as_gemms[:, spelled] = fusion.as_gemms(
         k.gpu, products.between(execution, rows[opens[spelled]], rows[closes[spelled]])
@@ -195,8 +198,8 @@ def _part(work: Work, rows: Ints) -> str:
 
 
 def _sequence(execution: Execution, rows: Ints) -> str:
-    letters = (letter(execution.kinds[code]) for code in execution.launches.name[rows])
-    words = (WORDS.get(each, "elementwise") for each in letters if each != SILENT)
+    kinds = (kind for code in execution.launches.name[rows] if letter(kind := execution.kinds[code]) != SILENT)
+    words = (kind.family if kind.family == "convolution" else WORDS.get(letter(kind), "elementwise") for kind in kinds)
     parts = [
         word if (repeats := len(list(same))) == 1 else f"{word} x{repeats}" for word, same in itertools.groupby(words)
     ]
