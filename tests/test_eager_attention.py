@@ -53,20 +53,19 @@ def test_the_clone_before_a_masked_fill_goes_with_the_scores():
     assert report.base.now_us - report.plan[0].step_us > parts["scores"].time_us
 
 
-@pytest.mark.parametrize("name", [FALCON, FALCON_SDPA])
-def test_one_head_of_keys_is_expanded_first_since_sdpa_alone_is_slower(name):
-    first = report_of(name).plan[0]
-    assert "expand the keys and values" in first.action
-    assert first.step_us == pytest.approx(14840, rel=0.15)  # as measured with that change
-    assert "alone is not enough" in steps_for(name) and "Load the model with" not in steps_for(name)
-
-
-@pytest.mark.parametrize("name", [T5, T5_SDPA])
-def test_a_permuted_bias_is_made_contiguous_first_since_sdpa_alone_is_slower(name):
-    first = report_of(name).plan[0]
-    assert ".contiguous()" in first.action
-    assert first.step_us == pytest.approx(3610, rel=0.1)  # as measured with that change
-    assert "permuted view" in steps_for(name) and "Load the model with" not in steps_for(name)
+@pytest.mark.parametrize(
+    ("names", "change", "said", "measured_us"),
+    [
+        ((FALCON, FALCON_SDPA), "expand the keys and values", "alone is not enough", pytest.approx(14840, rel=0.15)),
+        ((T5, T5_SDPA), ".contiguous()", "permuted view", pytest.approx(3610, rel=0.1)),
+    ],
+    ids=["one head of keys", "a permuted bias"],
+)
+def test_where_sdpa_alone_is_slower_the_plan_says_what_to_change_first(names, change, said, measured_us):
+    for name in names:
+        first = report_of(name).plan[0]
+        assert change in first.action and first.step_us == measured_us
+        assert said in steps_for(name) and "Load the model with" not in steps_for(name)
 
 
 @pytest.mark.parametrize("name", [T5, T5_SDPA])

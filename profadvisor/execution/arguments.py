@@ -7,7 +7,7 @@ import numpy as np
 from profadvisor.execution.table import NONE, Execution
 from profadvisor.readers.profile import OperatorInputs
 from profadvisor.readers.records import is_named
-from profadvisor.support.arrays import coded
+from profadvisor.support.arrays import texts_at
 from profadvisor.support.table import Floats, Ints
 
 
@@ -22,12 +22,15 @@ def calls_around(execution: Execution, rows: Ints, name: str) -> Ints:
     return np.asarray(np.append(spans.row, NONE)[nearest])
 
 
+def of_calls(execution: Execution, calls: Ints) -> list[str]:
+    """The arguments of these operators, for `OperatorInputs.parse`."""
+    return texts_at(execution.profile.operators, calls, "inputs")
+
+
 def read_around(execution: Execution, rows: Ints, name: str, read: Callable[[OperatorInputs], float]) -> Floats:
     """What `read` makes of the arguments of that operator; NaN for a launch that has none around it."""
-    calls = calls_around(execution, rows, name)
-    if (calls == NONE).all():
-        return np.full(len(rows), np.nan)
-    inputs = coded(execution.profile.operators, "inputs")
-    codes, which = np.unique(np.append(inputs.codes, NONE)[calls], return_inverse=True)
-    values = [np.nan if code == NONE else read(OperatorInputs.parse(inputs.categories[code])) for code in codes]
-    return np.array(values, dtype=float)[which]
+    calls, values = calls_around(execution, rows, name), np.full(len(rows), np.nan)
+    recorded = of_calls(execution, calls[calls != NONE])
+    answers = {text: read(OperatorInputs.parse(text)) for text in set(recorded)}
+    values[calls != NONE] = [answers[text] for text in recorded]
+    return values

@@ -11,7 +11,6 @@ from profadvisor.execution.table import NONE, Execution
 from profadvisor.operators.base import Call
 from profadvisor.operators.convolution import ConvolutionShape
 from profadvisor.readers.profile import OperatorInputs
-from profadvisor.support.arrays import coded
 from profadvisor.support.table import Ints
 
 PATTERNS = PATCHES, GROUPED = "patches", "grouped-convolution"
@@ -29,7 +28,7 @@ def find(execution: Execution) -> Iterator[tuple[str, Ints, Ints]]:
     rows = np.flatnonzero(call != NONE)
     rows = rows[np.argsort(call[rows], kind="stable")]
     calls, which = np.unique(call[rows], return_inverse=True)
-    patterns = np.array([pattern for pattern, _ in _of_calls(execution, calls)], dtype=object)
+    patterns = np.array([_read(each)[0] for each in arguments.of_calls(execution, calls)], dtype=object)
     off_tensor_cores = execution.by_kind(lambda kind: "direct-convolution" in kind.hints)
     falls_back = np.bincount(which, off_tensor_cores[rows], len(calls)) > 0
     for pattern, chosen in ((PATCHES, patterns == PATCHES), (GROUPED, (patterns == GROUPED) & falls_back)):
@@ -38,14 +37,8 @@ def find(execution: Execution) -> Iterator[tuple[str, Ints, Ints]]:
 
 def around(execution: Execution, rows: Ints) -> list[Product | None]:
     """The work of the convolutions that these launches belong to."""
-    return [work for _, work in _of_calls(execution, arguments.calls_around(execution, rows, _CALL + "$"))]
-
-
-def _of_calls(execution: Execution, calls: Ints) -> list[tuple[str, Product | None]]:
-    if not len(calls):
-        return []
-    inputs = coded(execution.profile.operators, "inputs")
-    return [_read(inputs.categories[code]) for code in inputs.codes[calls].tolist()]
+    calls = arguments.calls_around(execution, rows, _CALL + "$")
+    return [_read(each)[1] for each in arguments.of_calls(execution, calls)]
 
 
 @lru_cache(maxsize=1024)

@@ -26,8 +26,11 @@ class Runs:
     members: pd.DataFrame
     layers: moe.Layers
 
+    def are_of(self, *patterns: str) -> Mask:
+        return np.array([each in patterns for each in self.patterns], dtype=bool)
+
     def launches_of(self, pattern: str) -> pd.DataFrame:
-        chosen = np.array([each == pattern for each in self.patterns], dtype=bool)
+        chosen = self.are_of(pattern)
         return self.members[chosen.take(self.members["run"].to_numpy())] if chosen.any() else self.members.iloc[:0]
 
     def launches_in(self, runs: list[int]) -> Ints:

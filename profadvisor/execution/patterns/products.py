@@ -13,7 +13,7 @@ from profadvisor.execution.table import NONE, Execution
 from profadvisor.operators.base import BYTES, dtype_of
 from profadvisor.readers.profile import OperatorInputs
 from profadvisor.readers.records import is_named
-from profadvisor.support.arrays import coded, spanned
+from profadvisor.support.arrays import spanned
 from profadvisor.support.table import Ints
 
 _MULTIPLY, _SUM = "aten::mul$", "aten::sum$"
@@ -55,12 +55,7 @@ def _candidates(execution: Execution) -> Ints:
 
 
 def _products(execution: Execution, multiplications: Ints, sums: Ints) -> list[Product | None]:
-    if not len(sums):
-        return []
-    inputs = coded(execution.profile.operators, "inputs")
-    texts = inputs.categories.tolist()
-    codes = zip(inputs.codes[multiplications].tolist(), inputs.codes[sums].tolist(), strict=True)
-    return [_product(texts[multiplied], texts[summed]) for multiplied, summed in codes]
+    return list(map(_product, arguments.of_calls(execution, multiplications), arguments.of_calls(execution, sums)))
 
 
 @lru_cache(maxsize=1024)

@@ -76,8 +76,9 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     launches, size = execution.launches, len(runs.patterns)
     rows, run, occurrence, gemm = (runs.members[name].to_numpy() for name in ("launch", "run", "occurrence", "is_gemm"))
     rows, run = rows.astype(np.intp), run.astype(np.intp)  # or numpy widens them at each use
+    in_attention, in_product = runs.are_of("attention")[run], runs.are_of("product")[run]
+    in_convolution = runs.are_of(*convolutions.PATTERNS)[run]
     # cuDNN runs the groups of one convolution side by side, on streams of its own.
-    in_convolution = np.array([each in convolutions.PATTERNS for each in runs.patterns], dtype=bool)[run]
     time = np.where(in_convolution, launches.exclusive_ns[rows], launches.duration_ns[rows])
     kernel = launches.kernel[rows].astype(np.intp)
     gemms = np.flatnonzero(gemm)
@@ -99,9 +100,6 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
 
     def in_any(holds: Mask) -> Mask:
         return np.asarray(np.bincount(run[holds], minlength=size) > 0)
-
-    def is_of(pattern: str) -> Mask:
-        return np.asarray(np.array([each == pattern for each in runs.patterns], dtype=bool)[run])
 
     def hinted(hint: str) -> Mask:
         return np.asarray(np.array([hint in kind.hints for kind in k.table.kind], dtype=bool)[kernel])
@@ -131,8 +129,7 @@ def tabulate(execution: Execution, runs: Runs, k: KernelScope, work: Work) -> Ru
     in_cat = np.append(is_named(execution.profile.operators, "aten::cat$"), False)
     following = launches.kernel[np.minimum(rows[closes] + 1, len(launches) - 1)]
     copies_for_decode = (k.table.in_decode & (k.table.family == "attention"))[following] & ~concatenating[closes]
-    in_attention = is_of("attention")
-    spelled, convolved = is_of("product")[opens], in_convolution[opens]
+    spelled, convolved = in_product[opens], in_convolution[opens]
     as_gemms = np.full((2, len(opens)), np.nan)
     as_gemms[:, spelled] = fusion.as_gemms(
         k.gpu, products.between(execution, rows[opens[spelled]], rows[closes[spelled]])
