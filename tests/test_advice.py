@@ -4,7 +4,7 @@ import itertools
 import re
 
 import pytest
-from conftest import finding, report_of, span, trace_json
+from conftest import finding, metrics_csv, report_of, span, trace_json
 
 from profadvisor.engine import rulebook
 
@@ -172,3 +172,11 @@ def test_torchao_is_not_offered_for_a_kernel_of_ones_own(stack, told_of_torchao)
     report = report_of("bf16-gemm.before.raw.csv", stack=stack)
     said = [report.beyond[0].action, " ".join(finding(report, "lower-precision").steps)]
     assert [("torchao" in text, "FP8" in text or "float8" in text) for text in said] == [(told_of_torchao, True)] * 2
+
+
+@pytest.mark.parametrize(("inputs", "told_to_narrow"), [("float", True), ("__nv_bfloat16", False), ("__half", False)])
+def test_a_library_kernel_on_16_bits_is_not_told_to_use_16_bits(analyze, inputs, told_to_narrow):
+    counters = {"gpu__time_duration.sum": ("us", 650), "sm__inst_executed_pipe_tensor.sum": ("inst", 0)}
+    page = metrics_csv(counters, name=f"void precomputed_convolve_sgemm<{inputs}, 128, 6, 7, 3, 3, 5, 1, 0>(int)")
+    steps = " ".join(finding(analyze(page, gpu="h100-sxm"), "tensor-cores-idle").steps)
+    assert ("Rounding changes" in steps, "16 bits already" in steps) == (told_to_narrow, not told_to_narrow)

@@ -74,12 +74,12 @@ def test_vits_patches_are_a_linear_layer_and_its_conversions_go_with_them():
     assert "layout-conversion" not in flaws(report)
 
 
-def convolution_of(kernel, weights, stride, padding=0, groups=1, transposed=False, dtype="c10::BFloat16"):
+def convolution_of(kernel, weights, stride, padding=0, groups=1, transposed=False, dtype="c10::BFloat16", **device):
     values = ["", "", "", f"[{stride}]", f"[{padding}]", "[1]", str(transposed), "[0]", str(groups)]
     dims = [[16, weights[1] * groups, 4096], weights]
     inputs = {"Input Dims": dims, "Input type": [dtype] * 2, "Concrete Inputs": values}
     calls = [span("cpu_op", "aten::_convolution", 20_000 * at, 15, **inputs) for at in range(3)]
-    return trace_json([(kernel, 20_000 * at + 10, 19_990) for at in range(3)], calls)
+    return trace_json([(kernel, 20_000 * at + 10, 19_990) for at in range(3)], calls, **device)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +100,12 @@ def convolution_of(kernel, weights, stride, padding=0, groups=1, transposed=Fals
 def test_other_convolutions_are_left_as_they_are(analyze, kernel, weights, options, expected):
     found = flaws(analyze(convolution_of(kernel, weights, **options)))
     assert {rule for rule in found if "convolution" in rule} == expected
+
+
+def test_a_gpu_without_tf32_is_not_told_to_use_it(analyze):
+    report = analyze(convolution_of(DIRECT, [768, 48, 128], 1, groups=16, dtype="c10::Half", gpu="Tesla T4"))
+    found = finding(report, "convolution-fallback")
+    assert found.speedup is None and "tf32" not in " ".join(found.steps).lower()
 
 
 def test_kernels_on_several_streams_repeat_in_the_order_of_their_launch():

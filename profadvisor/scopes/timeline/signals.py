@@ -75,7 +75,7 @@ def mean_kernel_us(t: TimelineScope) -> Floats:
     return t.table.kernel_ns / t.phases.launches / 1e3
 
 
-@TIMELINE.number("calls", "the host waits for the GPU {} times a step")
+@TIMELINE.number("calls", "the host's waits for the GPU come to {} a step")
 def syncs_per_step(t: TimelineScope) -> Floats:
     return t.table.syncs / t.phases.steps
 
